@@ -1,0 +1,1 @@
+"""Resolve approved agents and tools from signed, pinned snapshots."""

@@ -1,0 +1,1 @@
+"""The documents that Pinfold signs, stores and sends. Nothing here does I/O."""
