@@ -48,6 +48,14 @@ class UnavailableError(PinfoldError):
     retryable = True
 
 
+class RateLimitError(UnavailableError):
+    """The caller has made too many requests."""
+
+
+class UpstreamError(UnavailableError):
+    """Somebody else's server, such as an MCP server or a peer, gave no usable answer."""
+
+
 class VerificationError(PinfoldError):
     """A signature, hash or revision is not what it must be."""
 

@@ -1,0 +1,1 @@
+"""The outbox relay, scheduled jobs, the gateways, and the embedded composition."""

@@ -1,0 +1,1 @@
+"""The registry: lifecycle, policy, storage, signing, the REST API and the console."""
