@@ -1,0 +1,5 @@
+import sys
+
+from pinfold.cli.app import main
+
+sys.exit(main())

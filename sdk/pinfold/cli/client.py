@@ -1,0 +1,171 @@
+"""The registry's REST API, over urllib: aiohttp alone would double a command's time."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from email.message import Message
+from http import HTTPStatus
+from http.client import HTTPException
+from typing import Any, NamedTuple, TypeVar
+from urllib import request
+from urllib.parse import quote, urlencode, urlsplit
+
+import msgspec
+
+from pinfold.errors import InvalidInputError, UnavailableError
+from pinfold.formats.api import Page
+from pinfold.formats.limits import UPDATE_BYTES, check_size
+from pinfold.formats.problems import from_response
+
+T = TypeVar("T")
+
+PAGE = 1_000
+READ_TIMEOUT = 30
+WRITE_TIMEOUT = 600  # a batch may hold 100,000 entries
+RATE_LIMITED_TRIES = 6
+
+_HINT = "Source the admin.env that `pinfold dev` or `pinfold init` wrote, or ask an admin."
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Message
+    body: bytes
+
+
+def segment(text: str) -> str:
+    """Any text as one segment of a path."""
+    return quote(text, safe=":", errors="surrogateescape")
+
+
+def registry_url() -> str:
+    """The first of PINFOLD_URL's addresses. Those after it are gateways, for the SDK."""
+    url = os.environ.get("PINFOLD_URL", "").split(",")[0].strip().rstrip("/")
+    if not url:
+        raise InvalidInputError("PINFOLD_URL is not set", [_HINT])
+    # The value is not repeated: it may hold a password, or be the token in the wrong place.
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%-]*)?", url):
+        raise InvalidInputError(
+            "PINFOLD_URL is not an address such as https://registry.example.com",
+            ["It takes a scheme, a host, and perhaps a port and a path."],
+        )
+    return url
+
+
+def registry_token() -> str:
+    token = os.environ.get("PINFOLD_TOKEN", "").strip()
+    if not token:
+        raise InvalidInputError("PINFOLD_TOKEN is not set", [_HINT])
+    if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):  # RFC 6750, section 2.1
+        raise InvalidInputError("PINFOLD_TOKEN has a space, a quote or another stray character")
+    return token
+
+
+class Client:
+    def __init__(self, url: str, token: str | None) -> None:
+        self.url = url
+        self._token = token
+        # Only these handlers: none follows a redirect, and a proxy sees only TLS.
+        self._opener = request.OpenerDirector()
+        if urlsplit(url).scheme == "http":
+            self._opener.add_handler(request.HTTPHandler())
+        else:
+            self._opener.add_handler(request.ProxyHandler())
+            self._opener.add_handler(request.HTTPSHandler())
+
+    @classmethod
+    def from_env(cls) -> "Client":
+        return cls(registry_url(), registry_token())
+
+    def get(self, path: str, shape: type[T], **query: Any) -> T:
+        return self.decode(self.send("GET", path, query=query), shape)
+
+    def post(self, path: str, body: Any, shape: type[T]) -> T:
+        return self.decode(self.send("POST", path, body), shape)
+
+    def items(self, path: str, shape: type[T], **query: Any) -> Iterator[T]:
+        """Every item of a list, fetched a page at a time."""
+        page_shape: type[Page[T]] = Page[shape]  # type: ignore[valid-type]
+        query = {"limit": PAGE, **query}
+        while True:
+            page = self.get(path, page_shape, **query)
+            yield from page.items
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Answer:
+        """A successful answer, or else the error that the registry raised."""
+        message = self._message(method, path, body, query or {}, headers or {})
+        timeout = timeout or (READ_TIMEOUT if method == "GET" else WRITE_TIMEOUT)
+        answer = self._exchange(message, timeout)
+        for _ in range(RATE_LIMITED_TRIES - 1):
+            if answer.status != HTTPStatus.TOO_MANY_REQUESTS:
+                break
+            pause = answer.headers.get("Retry-After", "")
+            time.sleep(min(int(pause), 30) if pause.isdecimal() else 1)
+            answer = self._exchange(message, timeout)
+        if answer.status < HTTPStatus.MULTIPLE_CHOICES:
+            return answer
+        if answer.status < HTTPStatus.BAD_REQUEST:
+            target = answer.headers.get("Location", "elsewhere").partition("?")[0]
+            raise UnavailableError(
+                f"{self.url} redirects to {self._without_token(target)}, and the token is sent to "
+                "no other address. If the registry is there, change PINFOLD_URL."
+            )
+        if answer.status < HTTPStatus.INTERNAL_SERVER_ERROR and b"urn:pinfold:" not in answer.body:
+            raise self._stranger(f"HTTP {answer.status}")
+        problem = self._without_token(answer.body.decode(errors="replace"))
+        raise from_response(answer.status, problem.encode())
+
+    def decode(self, answer: Answer, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(answer.body, type=shape)
+        except (ValueError, RecursionError) as error:
+            raise self._stranger(self._without_token(str(error))) from None
+
+    def _message(
+        self, method: str, path: str, body: Any, query: Mapping[str, Any], extra: Mapping[str, str]
+    ) -> request.Request:
+        headers = {"Accept": "application/json", "User-Agent": "pinfold", **extra}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        try:
+            search = urlencode({k: v for k, v in query.items() if v is not None}, doseq=True)
+            data = None if body is None else msgspec.json.encode(body)
+        except UnicodeError as error:
+            raise InvalidInputError(f"some of the text is not valid Unicode: {error}") from None
+        url = f"{self.url}{path}?{search}" if search else self.url + path
+        return request.Request(url, data, headers, method=method)
+
+    def _exchange(self, message: request.Request, timeout: float) -> Answer:
+        try:
+            with self._opener.open(message, timeout=timeout) as response:
+                body = response.read(UPDATE_BYTES + 1)
+        except (OSError, HTTPException, UnicodeError, OverflowError) as error:
+            cause = getattr(error, "reason", error)
+            reason = self._without_token(getattr(cause, "strerror", None) or str(cause))
+            raise UnavailableError(f"no answer from the registry at {self.url}: {reason}") from None
+        check_size(len(body), UPDATE_BYTES, "the registry's answer")
+        return Answer(response.status, response.headers, body)
+
+    def _stranger(self, detail: str) -> UnavailableError:
+        return UnavailableError(
+            f"{self.url} does not answer as a Pinfold registry does ({detail}). Check PINFOLD_URL."
+        )
+
+    def _without_token(self, text: str) -> str:
+        """Some proxies echo the request in their errors."""
+        return text.replace(self._token, "<token>") if self._token else text
