@@ -1,0 +1,33 @@
+"""Trust in a route's private certificate authority."""
+
+import ssl
+from functools import lru_cache
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from pinfold.errors import InvalidInputError
+
+
+@lru_cache(maxsize=1_024)
+def read_certificates(pem: str) -> bytes:
+    """The certificates, in DER."""
+    if "PRIVATE KEY-----" in pem:
+        raise InvalidInputError("the CA holds a private key: give its certificates alone")
+    try:
+        certificates = x509.load_pem_x509_certificates(pem.encode())
+    except (ValueError, x509.InvalidVersion):
+        raise InvalidInputError("the CA is not a list of PEM certificates") from None
+    return b"".join(certificate.public_bytes(Encoding.DER) for certificate in certificates)
+
+
+@lru_cache(maxsize=1_024)
+def trusting_only(pem: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=read_certificates(pem))
+
+
+def trusting_also(pem: str) -> ssl.SSLContext:
+    """This reads the system's authorities from disk."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(cadata=read_certificates(pem))
+    return context
