@@ -1,6 +1,8 @@
 """Every decision to trust a snapshot, whether it came from the network, NATS or a cache."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 from pinfold.errors import VerificationError
@@ -17,6 +19,8 @@ from pinfold.formats.snapshot import (
     fingerprint,
 )
 from pinfold.formats.views import SHARDS, Shard, View, view_hash
+
+_EMPTY = View()
 
 
 class RollbackError(VerificationError):
@@ -51,8 +55,28 @@ def verify_head(envelope: Envelope, root: Root, tenant: str) -> Head:
     return head
 
 
+def is_fresher(head: Head, other: Head, now: float) -> bool:
+    """The nearer to now wins, so that a head dated in the future cannot shut out later ones."""
+    return abs(now - head.issued_at) < abs(now - other.issued_at)
+
+
+def revocations_beyond(views: Mapping[str, View], others: Mapping[str, View]) -> set[str]:
+    """The keys of the revocations in `views` that `others` lack. It skips the shards they share."""
+    return {
+        key
+        for name, view in views.items()
+        for ours, theirs in zip(view.shards, others.get(name, _EMPTY).shards, strict=True)
+        if ours is not theirs
+        for key in ours.records
+        if key.startswith(REVOKED) and key not in theirs.records
+    }
+
+
 class Verifier:
-    """Holds the newest snapshot that has proved itself, and moves only forward from it."""
+    """Holds the newest snapshot that has proved itself, and moves only forward from it.
+
+    It replaces its state and never changes it in place, so a shallow copy is independent.
+    """
 
     def __init__(self, trust_root: str, tenant: str, views: tuple[ViewName, ...] = SDK_VIEWS):
         self.trust_root = trust_root
@@ -61,6 +85,7 @@ class Verifier:
         self.roots: tuple[Envelope, ...] = ()
         self.snapshot: Snapshot | None = None
         self._root: Root | None = None
+        self._remembered: frozenset[str] = frozenset()
         self._fetched: dict[bytes, Shard] = {}  # shards of a snapshot that is still arriving
 
     def poll(self, *, wait: float = 0, shards: bool = False, at: str | None = None) -> Poll:
@@ -69,37 +94,44 @@ class Verifier:
         have = list(self._known_shards()) if shards or at or not held else None
         return Poll(self.views, held.envelope if held else None, len(self.roots), have, wait, at)
 
-    def accept(
-        self,
-        update: Update,
-        now: float,
-        *,
-        shards: Iterable[Shard] = (),
-        revoked: Iterable[str] = (),
-    ) -> Snapshot:
+    def accept(self, update: Update, now: float, *, shards: Iterable[Shard] = ()) -> Snapshot:
         """Advance to the update, or raise and keep what we hold.
 
-        A cache passes what it kept as `shards` and `revoked`. Neither needs trust: shards count
-        only by their hashes, and a revocation can only take away.
+        A cache passes what it kept as `shards`. They need no trust: they count by their hashes.
         """
         root = self._advance_roots(update.roots)
         head = verify_head(update.head, root, self.tenant)
         if head.epoch != root.epoch:
             raise RollbackError(f"the head is from epoch {head.epoch}, not {root.epoch}")
-        held, envelope = self.snapshot, update.head
+        held = self.snapshot
         if held and head.id == held.id:
+            if held.roots == self.roots and not is_fresher(head, held.head, now):
+                return held  # a replayed head does not age us
             views = held.views
-            if held.roots == self.roots and held.age(now) <= abs(now - head.issued_at):
-                envelope = held.envelope  # a replayed head does not age us
         else:
             if held:
                 _check_follows(held.head, head)
             views = self._reach(head, update, shards)
-        remembered = frozenset(revoked)
-        if held:
-            remembered |= held.remembered | _dropped_revocations(held.views, views)
-        self.snapshot = Snapshot(self.roots, envelope, views, remembered)
+            if held and (dropped := revocations_beyond(held.views, views)):
+                self._remembered |= dropped
+        self.snapshot = Snapshot(self.roots, update.head, views, self._remembered)
         return self.snapshot
+
+    def adopt(self, other: "Verifier", now: float) -> None:
+        """Take over whatever a copy of this verifier has that is newer."""
+        self._fetched = self._fetched or other._fetched
+        theirs = other.snapshot
+        if theirs and theirs is not self.snapshot:
+            update = Update(theirs.envelope, theirs.roots, listing=theirs.listing())
+            with suppress(VerificationError):
+                self.accept(update, now, shards=chain(*(v.shards for v in theirs.views.values())))
+
+    def remember(self, revocations: frozenset[str]) -> None:
+        """Add revocations that were seen earlier. They need no proof: they only take away."""
+        if not revocations <= self._remembered:
+            self._remembered |= revocations
+            if self.snapshot:
+                self.snapshot = replace(self.snapshot, remembered=self._remembered)
 
     def recall(self, update: Update, revision: str, *, shards: Iterable[Shard] = ()) -> Snapshot:
         """Verify the past revision with that id, for a restored pin. We stay where we are."""
@@ -158,14 +190,3 @@ def _check_follows(held: Head, head: Head) -> None:
     is_next = head.position == (held.epoch, held.revision + 1)
     if head.position == held.position or (is_next and head.previous != held.id):
         raise VerificationError(f"history has forked: our revision {held.revision} is not in it")
-
-
-def _dropped_revocations(old: Mapping[str, View], new: Mapping[str, View]) -> set[str]:
-    return {
-        key
-        for name, view in old.items()
-        for before, after in zip(view.shards, new[name].shards, strict=True)
-        if before is not after
-        for key in before.records.keys() - after.records.keys()
-        if key.startswith(REVOKED)
-    }

@@ -1,0 +1,1 @@
+"""What runs inside an agent or a gateway: following snapshots, and answering from them."""

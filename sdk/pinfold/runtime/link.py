@@ -1,0 +1,84 @@
+"""The connection to one registry or mirror."""
+
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from pinfold.errors import InvalidInputError, PinfoldError, UnavailableError, VerificationError
+from pinfold.formats.limits import KIB, UPDATE_BYTES, size_text
+from pinfold.formats.problems import from_response
+from pinfold.formats.snapshot import Poll
+
+CONNECT_TIMEOUT = 5
+SILENCE = 10  # seconds without a byte, beyond the wait that the poll asks for
+TRANSFER_TIMEOUT = 120
+PROBLEM_BYTES = 64 * KIB
+
+
+class Link:
+    def __init__(self, url: str) -> None:
+        self.url = _checked(url)
+        self.error: PinfoldError | None = None  # why the last attempt failed
+        self.failures = 0  # in a row
+        self.heard = False  # whether it has ever answered
+        self.served = -1  # the last demand for news that it was polled for
+        self.prompt = True  # whether its last poll asked for an answer at once
+
+    @property
+    def healthy(self) -> bool:
+        return self.served >= 0 and self.error is None
+
+    async def post(self, session: aiohttp.ClientSession, token: str, poll: Poll) -> bytes:
+        timeout = aiohttp.ClientTimeout(
+            total=poll.wait + TRANSFER_TIMEOUT,
+            connect=CONNECT_TIMEOUT,
+            sock_read=poll.wait + SILENCE,
+        )
+        try:
+            async with session.post(
+                f"{self.url}/v1/sync",
+                data=msgspec.json.encode(poll),
+                headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                if response.status != 200:
+                    problem = await _read(response, PROBLEM_BYTES)
+                    raise from_response(response.status, problem or b"")
+                self.heard = True
+                data = await _read(response, UPDATE_BYTES)
+        except TimeoutError:
+            raise UnavailableError(f"{self.url} does not answer in time") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise UnavailableError(f"cannot reach {self.url}: {error}") from None
+        if data is None:
+            limit = size_text(UPDATE_BYTES)
+            raise VerificationError(f"the answer of {self.url} is larger than the limit of {limit}")
+        return data
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
+    if (response.content_length or 0) > limit:
+        return None
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            return None
+    return b"".join(chunks)
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or "@" in parts.netloc or parts.query or parts.fragment:
+        # Not echoed: it may hold a password, or be a token in the wrong variable.
+        raise InvalidInputError(
+            "each URL in PINFOLD_URL must look like https://host:port, with no password or query"
+        )
+    return url.rstrip("/")

@@ -1,0 +1,1 @@
+"""Fakes for tests, and conformance suites for the parts that users can replace."""
