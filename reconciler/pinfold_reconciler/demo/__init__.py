@@ -1,0 +1,1 @@
+"""`pinfold demo`, and the example agent and MCP server that it calls."""
