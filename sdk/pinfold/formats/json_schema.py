@@ -118,7 +118,7 @@ def without_prose(schema: Any) -> Any:
         return [without_prose(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    plain = {}
+    plain: Json = {}
     for keyword, value in schema.items():
         if keyword in _SCHEMA_MAPS and isinstance(value, dict):
             plain[keyword] = {name: without_prose(member) for name, member in value.items()}
