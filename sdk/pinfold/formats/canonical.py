@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +16,11 @@ from pinfold.formats.limits import JSON_DEPTH, check_size
 Json = dict[str, Any]
 T = TypeVar("T")
 
+SAFE_INTEGER = 2**53 - 1  # beyond it, JSON parsers disagree on a number's value
+
+_NOT_SPACE = re.compile(r"\S")
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
 
 def sha256(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
@@ -21,9 +28,31 @@ def sha256(data: bytes) -> str:
 
 def canonical(value: Any) -> bytes:
     try:
-        return rfc8785.dumps(value)
-    except (rfc8785.CanonicalizationError, UnicodeError) as error:
-        raise InvalidInputError(f"not expressible as canonical JSON: {error}") from None
+        return _encode_sorted(value) if _is_plain([value]) else rfc8785.dumps(value)
+    except RecursionError:
+        raise too_deep("the document") from None
+    except ValueError as error:
+        raise InvalidInputError(f"not expressible as canonical JSON: {error!s:.200}") from None
+
+
+def _is_plain(values: Iterable[Any]) -> bool:
+    """Whether sorted JSON is already RFC 8785, which has its own floats and UTF-16 key order."""
+    for value in values:
+        kind = type(value)
+        if kind is str:
+            continue
+        if kind is dict:
+            for key in value:
+                if type(key) is not str or not key.isascii():
+                    return False
+            plain = _is_plain(value.values())
+        elif kind is list or kind is tuple:
+            plain = _is_plain(value)
+        else:
+            plain = kind is bool or value is None or (kind is int and abs(value) <= SAFE_INTEGER)
+        if not plain:
+            return False
+    return True
 
 
 def parse_json(data: bytes, *, limit: int, what: str) -> Any:
@@ -32,11 +61,27 @@ def parse_json(data: bytes, *, limit: int, what: str) -> Any:
     try:
         value = json.loads(data, object_pairs_hook=_unique, parse_constant=_no_constant)
     except RecursionError:
-        raise _too_deep(what) from None
+        raise too_deep(what) from None
     except ValueError as error:
         raise InvalidInputError(f"{what} is not valid JSON: {error}") from None
     check_depth(value, what)
     return value
+
+
+def parse_json_values(text: str, what: str) -> list[Any]:
+    """As strictly as `parse_json`, values that follow one another, as in JSON Lines."""
+    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_no_constant)
+    values, end = [], 0
+    while start := _NOT_SPACE.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except RecursionError:
+            raise too_deep(what) from None
+        except ValueError as error:
+            raise InvalidInputError(f"{what} is not valid JSON: {error}") from None
+        check_depth(value, what)
+        values.append(value)
+    return values
 
 
 def check_depth(value: Any, what: str) -> None:
@@ -46,7 +91,7 @@ def check_depth(value: Any, what: str) -> None:
         if not containers:
             return
         level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
-    raise _too_deep(what)
+    raise too_deep(what)
 
 
 def structure(value: Any, shape: type[T], what: str) -> T:
@@ -69,5 +114,5 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
-def _too_deep(what: str) -> LimitError:
+def too_deep(what: str) -> LimitError:
     return LimitError(f"{what} is nested deeper than the limit of {JSON_DEPTH}")

@@ -1,0 +1,18 @@
+"""A2A agent cards: conversion to 1.0, signing and verification."""
+
+from pinfold.formats.cards.card import Card, read_card
+from pinfold.formats.cards.convert import convert_card
+from pinfold.formats.cards.protobuf import to_agent_card
+from pinfold.formats.cards.signatures import embedded_key, merge_signatures, sign_card
+from pinfold.formats.cards.verify import verify_card
+
+__all__ = [
+    "Card",
+    "convert_card",
+    "embedded_key",
+    "merge_signatures",
+    "read_card",
+    "sign_card",
+    "to_agent_card",
+    "verify_card",
+]

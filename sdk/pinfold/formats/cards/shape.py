@@ -1,0 +1,74 @@
+"""Fits loosely written JSON to the card's model, reporting each difference."""
+
+from typing import Any
+
+from pinfold.formats.canonical import Json
+from pinfold.formats.cards import model
+from pinfold.formats.cards.model import Field, Message, fields
+from pinfold.formats.cards.report import Report, at, simplified
+
+# The specification requires these, yet a caller can do without them.
+_DISPENSABLE = {
+    model.AgentCard: {"description", "capabilities", "skills", "supportedInterfaces"},
+    model.Provider: {"organization", "url"},
+    model.Skill: {"description", "tags"},
+    model.AuthorizationCodeFlow: {"scopes"},
+    model.ClientCredentialsFlow: {"scopes"},
+    model.DeviceCodeFlow: {"scopes"},
+}
+_KINDS = {str: "text", bool: "true or false", list: "a list", dict: "an object"}
+
+
+def fit(value: Any, message: type[Message], path: str, report: Report) -> Json:
+    if not isinstance(value, dict):
+        report.problem(path, "must be an object")
+        return {}
+    known, fitted = fields(message), {}
+    for name, member in report.members(value, path).items():
+        if name in known:
+            fitted[name] = _fit_field(member, known[name], at(path, name), report)
+        elif member and simplified(name).startswith(("securitysch", "securityreq")):
+            report.problem(at(path, name), "is misspelt or misplaced, and is about security")
+        else:
+            report.note(at(path, name), "dropped, as A2A 1.0 has no such field")
+    for name, field in known.items():
+        if not field.required:
+            continue
+        if name not in _DISPENSABLE.get(message, ()):
+            if fitted.get(name, "") == "":
+                report.problem(at(path, name), "is missing")
+        elif name not in fitted:
+            fitted[name] = (field.container or (dict if field.is_message else str))()
+            report.note(at(path, name), "was missing, and is now empty")
+    return fitted
+
+
+def _fit_field(value: Any, field: Field, path: str, report: Report) -> Any:
+    if field.container is None:
+        return _fit_item(value, field, path, report)
+    if field.container is list and field.item is str and isinstance(value, str):
+        report.note(path, "made a list of one")
+        return [value]
+    if not isinstance(value, field.container):
+        report.problem(path, f"must be {_KINDS[field.container]}")
+        return field.container()
+    if isinstance(value, dict):
+        return {key: _fit_item(item, field, at(path, key), report) for key, item in value.items()}
+    assert isinstance(value, list)
+    return [_fit_item(item, field, at(path, place), report) for place, item in enumerate(value)]
+
+
+def _fit_item(value: Any, field: Field, path: str, report: Report) -> Any:
+    if field.is_message:
+        return fit(value, field.item, path, report)
+    if field.item is Any or type(value) is field.item:
+        return value
+    if field.item is str and type(value) is int:
+        report.note(path, "the number is now text")
+        return str(value)
+    if field.item is str and isinstance(value, float | bool):
+        # The parser has already lost the difference between 1.1 and 1.10.
+        report.problem(path, "must be text: put it in quotes")
+    else:
+        report.problem(path, f"must be {_KINDS[field.item]}")
+    return field.item()

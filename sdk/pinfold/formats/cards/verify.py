@@ -1,0 +1,120 @@
+"""Decides whether a card is signed, by whom, and how much of it the signatures cover."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from pinfold.errors import VerificationError
+from pinfold.formats.canonical import Json, canonical, check_depth, sha256, structure
+from pinfold.formats.cards.card import Card, card_bytes
+from pinfold.formats.cards.checks import check_content
+from pinfold.formats.cards.convert import convert_card, without_signatures
+from pinfold.formats.cards.forms import may_differ_from_sdk_form, sdk_form, signable_forms
+from pinfold.formats.cards.model import AgentCard
+from pinfold.formats.cards.report import Report
+from pinfold.formats.cards.signatures import Signature, signature_members
+from pinfold.formats.keys import PublicKey
+
+_ALTERED = "does not match the card, which was changed after signing"
+
+
+class _Valid(NamedTuple):
+    key: PublicKey
+    signature: Signature
+    covered: Json
+
+
+def verify_card(document: Any, keys: Iterable[PublicKey], *, now: float) -> Card:
+    """At least one signature must be by one of `keys`. A key or URL in the card is never used."""
+    body = without_signatures(document)
+    data = card_bytes(body)
+    members = signature_members(document)
+    if not members:
+        convert_card(body)  # if this is no card at all, that is the better error
+        raise VerificationError("the card is not signed: sign it with `pinfold sign`")
+
+    check = _Check(body, data, {key.id: key for key in keys}, now)
+    valid, refusals = [], []
+    for place, member in enumerate(members):
+        try:
+            valid.append(check.signature(Signature.parse(member)))
+        except VerificationError as refusal:
+            refusals.append(f"signatures[{place}] {refusal}")
+    if check.altered:
+        # A signature that covers less must not excuse a change that one of ours has caught.
+        valid = [one for one in valid if one.covered is body]
+    if not valid:
+        raise VerificationError(f"the card has no valid signature: {'; '.join(refusals)}")
+    return _card(valid, check)
+
+
+class _Check:
+    def __init__(self, body: Json, data: bytes, keys: dict[str, PublicKey], now: float) -> None:
+        self.body, self.fingerprint = body, sha256(data)
+        self.altered = False
+        self._data, self._keys, self._now = data, keys, now
+        self._forms: dict[bytes, Json] = {}
+
+    def signature(self, signature: Signature) -> _Valid:
+        valid = self._foreign(signature) if signature.fingerprint is None else self._own(signature)
+        if signature.expires_at <= self._now:
+            expired = datetime.fromtimestamp(max(signature.expires_at, 0), UTC)
+            raise VerificationError(f"expired at {expired:%Y-%m-%d %H:%M:%S} UTC")
+        if signature.header.get("nbf", -math.inf) > self._now:
+            raise VerificationError("is not valid yet")
+        return valid
+
+    def _own(self, signature: Signature) -> _Valid:
+        key_id = signature.header.get("kid", "")
+        if (key := self._keys.get(key_id)) is None:
+            raise VerificationError(f"is by the key {key_id!r:.80}, which is not trusted for it")
+        if signature.fingerprint != self.fingerprint:
+            self.altered = True
+            raise VerificationError(_ALTERED)
+        structure(self.body, AgentCard, "the signed card")
+        payload = self._data
+        if may_differ_from_sdk_form(payload):
+            check_depth(self.body["capabilities"], "the card")
+            payload = canonical(sdk_form(self.body))
+        if not signature.is_by(key, payload):
+            raise VerificationError(_ALTERED)
+        return _Valid(key, signature, self.body)
+
+    def _foreign(self, signature: Signature) -> _Valid:
+        self._forms = self._forms or signable_forms(self.body)
+        # Other signers name their keys as they like, so `kid` can only be a short cut.
+        named = self._keys.get(signature.header.get("kid", ""))
+        for key in [named] if named else self._keys.values():
+            for payload, form in self._forms.items():
+                if signature.is_by(key, payload):
+                    return _Valid(key, signature, form)
+        raise VerificationError(f"is not by a trusted key, or {_ALTERED}")
+
+
+def _card(valid: list[_Valid], check: _Check) -> Card:
+    """The card is the most that a signature covers, and its signers are those who cover that."""
+    if any(one.signature.fingerprint for one in valid):
+        covered = content = check.body
+        fingerprint = check.fingerprint
+        report = Report()
+        check_content(content, report)
+        report.raise_problems()
+    else:
+        covered = max((one.covered for one in valid), key=lambda form: len(canonical(form)))
+        content, _ = convert_card(covered)
+        fingerprint = sha256(card_bytes(content))
+
+    longest: dict[str, Signature] = {}
+    for key, signature, form in valid:
+        rival = longest.get(key.id)
+        if form is covered and (rival is None or signature.expires_at > rival.expires_at):
+            longest[key.id] = signature
+    expires_at = max(signature.expires_at for signature in longest.values())
+    return Card(
+        document=covered | {"signatures": [signature.member for signature in longest.values()]},
+        content=content,
+        fingerprint=fingerprint,
+        signers=tuple(longest),
+        expires_at=None if expires_at == math.inf else expires_at,
+    )
