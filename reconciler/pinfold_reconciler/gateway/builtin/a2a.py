@@ -1,0 +1,138 @@
+"""What an `a2a` route passes: the protocol's operations, over JSON-RPC or HTTP+JSON."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+from yarl import URL
+
+from pinfold.formats.canonical import Json
+from pinfold.formats.cards import read_card
+from pinfold.formats.mcp import Event, result_message
+from pinfold_reconciler.gateway.builtin.messages import check_json, parse_message
+from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, RequestId, quoted
+from pinfold_reconciler.gateway.builtin.routes import Route
+from pinfold_reconciler.gateway.builtin.rules import Rules
+from pinfold_reconciler.gateway.builtin.verdicts import (
+    Answer,
+    Forward,
+    Request,
+    check_http_method,
+    passed_headers,
+)
+
+_SUBSCRIPTIONS = {"SubscribeToTask", "tasks/resubscribe"}
+_METHODS = _SUBSCRIPTIONS | {
+    *("SendMessage", "SendStreamingMessage", "GetTask", "ListTasks", "CancelTask"),
+    *(f"{verb}TaskPushNotificationConfig" for verb in ("Create", "Get", "Delete")),
+    "ListTaskPushNotificationConfigs",
+    # The same in version 0.3
+    *("message/send", "message/stream", "tasks/get", "tasks/cancel"),
+    *(f"tasks/pushNotificationConfig/{verb}" for verb in ("set", "get", "list", "delete")),
+}
+_ID = r"[\w~-][\w.~-]{0,255}"  # no escape, separator or dot segment
+_RESOURCE = re.compile(
+    rf"(?:/v1)?/(?:message:(?:send|stream)|tasks(?:/{_ID}"
+    rf"(?::cancel|:subscribe|/pushNotificationConfigs(?:/{_ID})?)?)?)",
+    re.ASCII,
+)
+_CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/extendedAgentCard")
+_QUERY = {
+    *("a2a-version", "contextid", "historylength", "includeartifacts", "pagesize", "pagetoken"),
+    *("status", "statustimestampafter"),
+}
+_EXTENSIONS = ("A2A-Extensions", "X-A2A-Extensions")
+_HEADERS = ("Accept", "A2A-Version", *_EXTENSIONS)
+_BINDINGS = ("JSONRPC", "HTTP+JSON")
+
+
+def decide(rules: Rules, route: Route, request: Request) -> Forward | Answer:
+    path = request.target.path
+    if path in _CARDS and request.method == "GET":
+        return Answer(route, "card", msgspec.json.encode(_card(rules, route, request)))
+    if path in ("", "/"):
+        return _json_rpc(rules, route, request)
+    if not _RESOURCE.fullmatch(path):
+        raise Refusal(Reason.unknown_path, f"{quoted(path)} is not an A2A operation")
+    check_http_method(request.method, "GET", "POST", "DELETE")
+    if request.body:
+        check_json(request.headers, request.body)
+    upstream = route.upstream
+    url = upstream.with_path(upstream.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+    for name, value in parse_qsl(request.query):
+        if name.lower().replace("_", "") in _QUERY and name not in url.query:
+            url = url.extend_query({name: value})
+    operation = re.sub("(tasks|Configs)/[^/:]+", r"\1/{id}", f"{request.method} {path}")
+    return _forward(route, request, url, operation, None, path.endswith(":subscribe"))
+
+
+def _json_rpc(rules: Rules, route: Route, request: Request) -> Forward | Answer:
+    check_http_method(request.method, "POST")
+    message = parse_message(request.headers, request.body)
+    method, request_id = message.method, message.request_id
+    if method == "GetExtendedAgentCard":
+        return Answer(route, "card", result_message(request_id, _card(rules, route, request)))
+    if method not in _METHODS:
+        raise Refusal(Reason.method, f"the gateway does not pass the method {quoted(method)}")
+    return _forward(route, request, route.upstream, method, request_id, method in _SUBSCRIPTIONS)
+
+
+def _forward(
+    route: Route, request: Request, url: URL, operation: str, id: RequestId, listening: bool
+) -> Forward:
+    headers = passed_headers(request, _HEADERS)
+    return Forward(
+        route, operation, url, headers, request.body, _Replies(route), id, listening=listening
+    )
+
+
+def _card(rules: Rules, route: Route, request: Request) -> Json:
+    """The approved card, with this route as its one address.
+
+    A card that already says so keeps its signatures. Any other would send clients around us.
+    """
+    card = read_card(msgspec.json.decode(rules.card(route).card))
+    here = rules.url + request.target.route_path
+    if all(url.rstrip("/") == here for url in card.endpoints):
+        return card.document
+    offered = [i for i in card.content["supportedInterfaces"] if i["protocolBinding"] in _BINDINGS]
+    carried = [i for i in offered if i["url"].rstrip("/") == route.spec.upstream.rstrip("/")]
+    return card.content | {
+        "supportedInterfaces": [i | {"url": here} for i in carried or offered[:1]]
+    }
+
+
+class _Replies:
+    """An agent's answers are its results, so they pass; only errors lose its address."""
+
+    def __init__(self, route: Route) -> None:
+        self.finished = False
+        self.declined: list[bytes] = []
+        self._route = route
+
+    def headers(self, upstream: Mapping[str, str]) -> dict[str, str]:
+        return {name: upstream[name] for name in _EXTENSIONS if name in upstream}
+
+    def body(self, status: int, data: bytes) -> bytes | None:
+        if not data and status < 300:
+            return data
+        try:
+            members = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+            if status < 300 and "error" not in members:
+                return data
+            document: Any = msgspec.json.decode(data)
+            return msgspec.json.encode(self._route.masked(document))
+        except (ValueError, RecursionError):
+            return None
+
+    def event(self, event: Event) -> Event | None:
+        data = self.body(200, event.data or b"")
+        return Event(data, b"error" if event.name == b"error" else None) if data else None
+
+    def is_cut_short(self) -> bool:
+        return False
+
+    def last_event(self, refusal: Refusal) -> Event:
+        return Event(refusal.encode(), b"error")

@@ -1,0 +1,92 @@
+"""This caller, this route, this request: pass, answer or refuse. Nothing here does I/O."""
+
+import re
+from urllib.parse import urlsplit
+
+from pinfold.formats.mcp import PIN_DIGEST_HEADER, SESSION_HEADER
+from pinfold_reconciler.gateway.builtin import a2a, mcp
+from pinfold_reconciler.gateway.builtin.callers import Caller
+from pinfold_reconciler.gateway.builtin.messages import id_of
+from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, quoted
+from pinfold_reconciler.gateway.builtin.routes import Route
+from pinfold_reconciler.gateway.builtin.rules import Rules
+from pinfold_reconciler.gateway.builtin.seals import Seals, claimed_version
+from pinfold_reconciler.gateway.builtin.verdicts import Answer, Forward, Request, Target
+
+# Matched before any decoding, so that no escape means one thing here and another upstream.
+_TARGET = re.compile(
+    r"/(mcp|a2a)/([A-Za-z0-9][A-Za-z0-9._-]{0,62})(?:(?:@|%40)([0-9]{1,18}))?(/[!-~]*)?"
+)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_EMERGENCIES = (Reason.revoked_route, Reason.revoked_token, Reason.denied)
+
+
+def parse_target(raw_path: str) -> Target | None:
+    match = _TARGET.fullmatch(raw_path)
+    return Target(match[1], match[2], match[3], match[4] or "") if match else None
+
+
+def decide(
+    rules: Rules, seals: Seals, caller: Caller, request: Request, now: float
+) -> Forward | Answer | Refusal:
+    try:
+        if "Origin" in request.headers:
+            _check_origin(request.headers["Origin"], rules.url)
+        route = _admit(rules, caller, request, now)
+        if route.spec.protocol == "mcp":
+            return mcp.decide(seals, caller, route, request)
+        return a2a.decide(rules, route, request)
+    except Refusal as refusal:
+        refusal.request_id = id_of(request.body)
+        return refusal
+
+
+def reconsider(
+    rules: Rules, caller: Caller, route: Route, now: float, *, listening: bool
+) -> Refusal | None:
+    """Why an open exchange must end, if it must.
+
+    Only an emergency stop cuts a call short. A stream that merely listens has no end of its own,
+    so it lasts just as long as it could be opened anew.
+    """
+    try:
+        rules.check_stops(route)
+        rules.admit(caller, route.name, route.version, now)
+    except Refusal as refusal:
+        return refusal if listening or refusal.reason in _EMERGENCIES else None
+    return None
+
+
+def _admit(rules: Rules, caller: Caller, request: Request, now: float) -> Route:
+    target = request.target
+    route = rules.admit(caller, target.name, target.version, now)
+    if target.version is None and (session := request.headers.get(SESSION_HEADER)):
+        route = _session_route(rules, caller, route, claimed_version(session), now)
+    if route.spec.protocol != target.protocol:
+        where = f"/{route.spec.protocol}/{route.name}"
+        raise Refusal(Reason.unknown_route, f"{route.ref} is served at {where}")
+    pinned = request.headers.get(PIN_DIGEST_HEADER)
+    if pinned is not None and pinned != route.digest:
+        raise Refusal(Reason.digest_mismatch, f"{route.ref} is not the entry that was pinned")
+    return route
+
+
+def _session_route(
+    rules: Rules, caller: Caller, current: Route, version: str | None, now: float
+) -> Route:
+    """A session stays with the version, and so the upstream, on which it began."""
+    try:
+        return rules.admit(caller, current.name, version, now)
+    except Refusal as refusal:
+        # With a 404, clients begin a new session, which will be on the current version.
+        raise Refusal(Reason.unknown_session, f"the session is over: {refusal}") from None
+
+
+def _check_origin(origin: str, own_url: str) -> None:
+    try:
+        page, own = urlsplit(origin.lower()), urlsplit(own_url.lower())
+        if page[:2] == own[:2] or (page.hostname in _LOOPBACK and own.hostname in _LOOPBACK):
+            return
+    except ValueError:
+        pass
+    raise Refusal(Reason.foreign_origin, f"pages of {quoted(origin)} may not call this gateway")

@@ -1,0 +1,89 @@
+"""The local deny file, which stops a route or a caller when nothing else is up."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+from pinfold.errors import InvalidInputError
+from pinfold.formats.canonical import structure
+from pinfold.formats.entries import Document
+from pinfold.formats.files import parse_documents
+from pinfold.formats.limits import MIB
+from pinfold.formats.names import Text, permits
+
+INTERVAL = 0.25
+
+log = structlog.get_logger(__name__)
+
+
+class Denials(Document, frozen=True):
+    """Name patterns. A route is `name`, `name@version` or a digest."""
+
+    routes: frozenset[Text] | None = None
+    callers: frozenset[Text] | None = None
+
+    def __or__(self, other: "Denials") -> "Denials":
+        return Denials(
+            frozenset((*(self.routes or ()), *(other.routes or ()))),
+            frozenset((*(self.callers or ()), *(other.callers or ()))),
+        )
+
+    def stop_route(self, *spellings: str) -> bool:
+        patterns = [pattern.removeprefix("route/") for pattern in self.routes or ()]
+        return any(permits(patterns, spelling) for spelling in spellings)
+
+    def stop_caller(self, name: str) -> bool:
+        return permits(self.callers or (), name)
+
+
+def parse_denials(data: bytes, what: str) -> Denials:
+    denials = Denials()
+    for document in parse_documents(data, limit=MIB, what=what):
+        denials |= structure(document or {}, Denials, what)
+    return denials
+
+
+class DenyFile:
+    """A missing file denies nothing. A broken one leaves the last good denials in force."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._data = b""
+        self._parsed = Denials()
+        self.error: str | None = None
+
+    async def read(self) -> Denials:
+        return await asyncio.to_thread(self._read)
+
+    async def watch(self, held: Denials, apply: Callable[[Denials], None]) -> None:
+        previous = held
+        while True:
+            await asyncio.sleep(INTERVAL)
+            try:
+                latest = await self.read()
+            except InvalidInputError as error:
+                if str(error) != self.error:
+                    log.error("deny file ignored", error=str(error))
+                self.error = str(error)
+                continue
+            self.error = None
+            # An editor empties a file before writing it, so lifting a denial takes two readings.
+            in_force = latest if latest is previous else latest | previous
+            if in_force != held:
+                apply(held := in_force)
+            previous = latest
+
+    def _read(self) -> Denials:
+        what = f"the deny file {self._path}"
+        try:
+            with self._path.open("rb") as file:
+                data = file.read(MIB + 1)
+        except FileNotFoundError:
+            data = b""
+        except OSError as error:
+            raise InvalidInputError(f"{what} cannot be read: {error.strerror}") from None
+        if data != self._data:
+            self._parsed, self._data = parse_denials(data, what) if data else Denials(), data
+        return self._parsed

@@ -1,0 +1,105 @@
+"""Serves the signed runtime view, so that an agent with an empty disk can start in an outage."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+
+from pinfold.errors import InvalidInputError, NotPermittedError, PinfoldError
+from pinfold.formats import problems, salvage
+from pinfold.formats.limits import KIB
+from pinfold.formats.snapshot import SDK_VIEWS, Poll, Snapshot
+from pinfold.formats.source import Source
+from pinfold_reconciler.gateway.builtin.intake import bearer_token, identify, read_request
+from pinfold_reconciler.gateway.builtin.refusals import Refusal
+from pinfold_reconciler.gateway.builtin.telemetry import Visit
+from pinfold_reconciler.gateway.builtin.verdicts import check_http_method
+from pinfold_reconciler.gateway.builtin.warden import Warden
+from pinfold_registry.outbound.jwts import JwtVerifier
+
+POLL_BYTES = 256 * KIB
+
+
+class Mirror:
+    def __init__(self, warden: Warden, jwts: JwtVerifier) -> None:
+        self._warden, self._jwts = warden, jwts
+        self._source: Source | None = None
+        self._changed = asyncio.Event()
+        self._closed = False
+
+    def advance(self, snapshot: Snapshot) -> Source:
+        if self._source is None:
+            self._source = Source(snapshot)
+        elif self._source.snapshot is not snapshot:
+            self._source = self._source.advanced(snapshot)
+            self._changed.set()
+            self._changed = asyncio.Event()
+        return self._source
+
+    def close(self) -> None:
+        self._closed = True
+        self._changed.set()
+
+    async def serve(self, request: web.BaseRequest, visit: Visit) -> web.Response:
+        """Answers as the registry does, errors included."""
+        try:
+            update = await self._update(request, visit)
+        except Refusal as refusal:
+            visit.refused(refusal)
+            return _problem(refusal.as_error())
+        except PinfoldError as error:
+            response = _problem(error)
+            visit.status, visit.outcome = response.status, "bad_poll"
+            return response
+        visit.status, visit.outcome = 200, "answered"
+        return web.Response(body=update, content_type="application/json")
+
+    async def _update(self, request: web.BaseRequest, visit: Visit) -> bytes:
+        check_http_method(request.method, "POST")
+        sees_all = await self._admit(request, visit)
+        poll = _parse(await read_request(request, POLL_BYTES))
+        if poll.views != SDK_VIEWS and not sees_all:
+            raise NotPermittedError("a gateway mirrors the runtime view alone")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(poll.wait):
+                while not (self._closed or self._latest().has_news(poll)):
+                    await self._changed.wait()
+        await self._admit(request, visit)  # the news may be that this token was revoked
+        if poll.have is None and poll.at is None:
+            return self._latest().answer(poll)
+        return await asyncio.to_thread(self._latest().answer, poll)
+
+    async def _admit(self, request: web.BaseRequest, visit: Visit) -> bool:
+        """Whether the root key vouches for the caller, as it does for `pinfold recover`."""
+        rules, token = self._warden.rules(), bearer_token(request)
+        if token.startswith(salvage.PREFIX) and salvage.may_salvage(
+            token, rules.snapshot, time.time()
+        ):
+            visit.caller = "root key"
+            return True
+        caller = await identify(token, rules, self._jwts)
+        visit.caller = caller.name
+        rules.check_caller(caller, time.time())
+        return False
+
+    def _latest(self) -> Source:
+        return self.advance(self._warden.rules().snapshot)
+
+
+def _parse(body: bytes) -> Poll:
+    try:
+        return msgspec.json.decode(body or b"{}", type=Poll)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"the poll is not valid: {error}") from None
+
+
+def _problem(error: PinfoldError) -> web.Response:
+    problem = problems.to_problem(error)
+    return web.Response(
+        status=problem.status,
+        body=msgspec.json.encode(problem),
+        content_type=problems.MEDIA_TYPE,
+        headers={"WWW-Authenticate": 'Bearer realm="pinfold"'} if problem.status == 401 else None,
+    )

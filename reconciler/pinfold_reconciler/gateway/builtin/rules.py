@@ -1,0 +1,186 @@
+"""Who may call which route, by one snapshot and the deny file."""
+
+from functools import cached_property
+from typing import TypeVar
+
+from msgspec import Struct
+
+from pinfold.errors import VerificationError
+from pinfold.formats import records
+from pinfold.formats.entries import selects
+from pinfold.formats.names import permits
+from pinfold.formats.policy import Policy
+from pinfold.formats.records import CallerRecord, CardRecord, GatewayRecord, Revocation
+from pinfold.formats.snapshot import Snapshot
+from pinfold.formats.versions import is_prerelease, version_key
+from pinfold.formats.views import Record
+from pinfold_reconciler.gateway.builtin.callers import Caller
+from pinfold_reconciler.gateway.builtin.denials import Denials
+from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.routes import Route
+
+T = TypeVar("T", bound=Struct)
+
+
+class Rules:
+    """Reads records by key when they are asked for, so a new snapshot costs nothing per route.
+
+    It remembers only what it found, and so strangers cannot make it grow.
+    """
+
+    def __init__(self, snapshot: Snapshot, own_hash: str, denials: Denials) -> None:
+        self.snapshot = snapshot
+        self.denials = denials
+        self._own_hash = own_hash
+        self._view = snapshot.views["gateway"]
+        self._callers: dict[str, Caller] = {}
+        self._routes: dict[tuple[str, str | None], Route] = {}
+
+    @cached_property
+    def gateway(self) -> GatewayRecord:
+        record = self._view.get(records.own_gateway_key(self._own_hash))
+        if record is None or self._token_revoked(self._own_hash):
+            raise Refusal(Reason.not_ready, "this gateway is not registered, or was removed")
+        return _read(record, GatewayRecord)
+
+    @property
+    def url(self) -> str:
+        return self.gateway.url.rstrip("/")
+
+    @cached_property
+    def policy(self) -> Policy:
+        record = self._view.get(records.POLICY)
+        return record.derive(_policy) if record else Policy()
+
+    def token_holder(self, token_hash: str) -> Caller:
+        if caller := self._callers.get(token_hash):
+            return caller
+        if self._token_revoked(token_hash):
+            raise Refusal(Reason.revoked_token, "the token was revoked")
+        record = self._view.get(records.caller_key(token_hash))
+        if record is None:
+            raise Refusal(Reason.unknown_token, "the token is not a runtime token of this tenant")
+        caller = self._callers[token_hash] = record.derive(_caller)
+        return caller
+
+    def check_caller(self, caller: Caller, now: float) -> None:
+        if self.denials.callers and self.denials.stop_caller(caller.name):
+            raise Refusal(Reason.denied, "this gateway's deny file stops the caller")
+        if caller.issuer is None:
+            self.token_holder(caller.id)  # it may have been revoked since it was presented
+        elif caller.issuer not in self.policy.caller_issuers:
+            raise Refusal(Reason.revoked_token, "the JWT's issuer is no longer trusted")
+        if now >= caller.expires_at:
+            raise Refusal(Reason.expired_token, "the token has expired")
+
+    def admit(self, caller: Caller, name: str, version: str | None, now: float) -> Route:
+        """The route version that this caller may use now; without `version`, the current one."""
+        self.check_caller(caller, now)
+        if "*" not in caller.names and not permits(caller.names, name):
+            raise Refusal(Reason.route_not_permitted, f"the token is not for the route {name}")
+        route = self._routes.get((name, version))
+        if route is None:
+            route = self._routes[name, version] = self._find(name, version)
+        if now >= route.served_until:
+            raise Refusal(Reason.drained, f"{route.ref} was withdrawn, and has drained")
+        if not route.scopes <= caller.scopes:
+            needed = " ".join(route.spec.scopes)
+            message = f"{route.ref} needs the scopes: {needed}"
+            raise Refusal(Reason.route_scope, message, data={"scope": needed})
+        return route
+
+    def check_stops(self, route: Route) -> None:
+        """The emergency stops, which hold for a route whether or not it is still served."""
+        if self.snapshot.is_revoked(route.revocation):
+            raise Refusal(Reason.revoked_route, f"{route.ref} was revoked")
+        if self.denials.stop_route(route.name, route.ref, route.digest):
+            raise Refusal(Reason.denied, f"this gateway's deny file stops {route.ref}")
+        agent = route.spec.agent
+        if agent is not None and not self._cards(agent) and self._was_revoked(agent):
+            raise Refusal(Reason.revoked_route, f"the agent of {route.ref} was revoked")
+
+    def card(self, route: Route) -> CardRecord:
+        """The highest approved card of the agent that the route carries."""
+        cards = self._cards(route.spec.agent or "")
+        if not cards:
+            raise Refusal(Reason.unknown_route, f"the agent of {route.ref} has no approved card")
+        return max(cards, key=lambda c: (not is_prerelease(c.version), version_key(c.version)))
+
+    def _find(self, name: str, version: str | None) -> Route:
+        selector = self.gateway.selector
+        route = self._current(name) if version is None else self._version(name, version)
+        if route is None or not selects(selector, route.spec.labels):
+            raise self._missing(name, version)
+        self.check_stops(route)
+        return route
+
+    def _version(self, name: str, version: str) -> Route | None:
+        record = self._view.get(records.route_key(name, version))
+        return record.derive(_route) if record else None
+
+    def _current(self, name: str) -> Route | None:
+        malformed = None
+        for record in self._view.group(f"route/{name}"):
+            try:
+                if (route := record.derive(_route)).is_current:
+                    return route
+            except Refusal as refusal:
+                malformed = refusal
+        if malformed:
+            raise malformed
+        return None
+
+    def _missing(self, name: str, version: str | None) -> Refusal:
+        ref = f"{name}@{version}" if version else name
+        revoked = {_read(r, Revocation).version for r in self._revocations("route", name)}
+        if version in revoked or (revoked and not version):
+            return Refusal(Reason.revoked_route, f"{ref} was revoked")
+        return Refusal(Reason.unknown_route, f"this gateway serves no route {ref}")
+
+    def _cards(self, agent: str) -> list[CardRecord]:
+        cards = (r.derive(_card) for r in self.snapshot.views["runtime"].group(f"agent/{agent}"))
+        is_revoked = self.snapshot.is_revoked
+        return [c for c in cards if not is_revoked(records.revocation_key(c.kind, agent, c.digest))]
+
+    def _was_revoked(self, agent: str) -> bool:
+        prefixes = tuple(records.revocation_key(kind, agent) for kind in ("agent", "peer"))
+        held = self._revocations("agent", agent) or self._revocations("peer", agent)
+        return bool(held) or any(key.startswith(prefixes) for key in self.snapshot.remembered)
+
+    def _revocations(self, kind: str, name: str) -> list[Record]:
+        return self._view.group(f"{records.REVOKED}{kind}/{name}")
+
+    def _token_revoked(self, token_hash: str) -> bool:
+        return self.snapshot.is_revoked(records.revocation_key("token", token_hash))
+
+
+def _read(record: Record, shape: type[T]) -> T:
+    try:
+        return records.read(record, shape)
+    except VerificationError:
+        raise _malformed(record) from None
+
+
+def _malformed(record: Record) -> Refusal:
+    """Without the cause, which could quote an upstream."""
+    kind = record.key.partition("/")[0].removesuffix("@")
+    return Refusal(Reason.malformed_record, f"this gateway cannot read the {kind}'s record")
+
+
+def _route(record: Record) -> Route:
+    try:
+        return Route(record)
+    except (VerificationError, KeyError, ValueError):  # half a tool; a broken URL
+        raise _malformed(record) from None
+
+
+def _caller(record: Record) -> Caller:
+    return Caller.of_token(_read(record, CallerRecord))
+
+
+def _card(record: Record) -> CardRecord:
+    return _read(record, CardRecord)
+
+
+def _policy(record: Record) -> Policy:
+    return _read(record, Policy)
