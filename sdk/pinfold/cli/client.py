@@ -25,6 +25,7 @@ READ_TIMEOUT = 30
 WRITE_TIMEOUT = 600  # a batch may hold 100,000 entries
 RATE_LIMITED_TRIES = 6
 
+_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%-]*)?", re.ASCII)
 _HINT = "Source the admin.env that `pinfold dev` or `pinfold init` wrote, or ask an admin."
 
 
@@ -39,18 +40,26 @@ def segment(text: str) -> str:
     return quote(text, safe=":", errors="surrogateescape")
 
 
-def registry_url() -> str:
-    """The first of PINFOLD_URL's addresses. Those after it are gateways, for the SDK."""
-    url = os.environ.get("PINFOLD_URL", "").split(",")[0].strip().rstrip("/")
-    if not url:
+def registry_urls() -> list[str]:
+    """The registry's address, and after it those of any gateways, which the SDK falls back on."""
+    listed = os.environ.get("PINFOLD_URL", "").split(",")
+    urls = [url for item in listed if (url := item.strip().rstrip("/"))]
+    if not urls:
         raise InvalidInputError("PINFOLD_URL is not set", [_HINT])
-    # The value is not repeated: it may hold a password, or be the token in the wrong place.
-    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%-]*)?", url):
+    if not all(map(_is_address, urls)):
+        # The value is not repeated: it may hold a password, or be the token in the wrong place.
         raise InvalidInputError(
             "PINFOLD_URL is not an address such as https://registry.example.com",
             ["It takes a scheme, a host, and perhaps a port and a path."],
         )
-    return url
+    return urls
+
+
+def _is_address(url: str) -> bool:
+    try:
+        return bool(_ADDRESS.fullmatch(url)) and urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 def registry_token() -> str:
@@ -58,14 +67,17 @@ def registry_token() -> str:
     if not token:
         raise InvalidInputError("PINFOLD_TOKEN is not set", [_HINT])
     if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):  # RFC 6750, section 2.1
-        raise InvalidInputError("PINFOLD_TOKEN has a space, a quote or another stray character")
+        raise InvalidInputError(
+            "PINFOLD_TOKEN has a space, a quote or another stray character", ["Copy it again."]
+        )
     return token
 
 
 class Client:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, timeout: float | None = None) -> None:
         self.url = url
         self._token = token
+        self._timeout = timeout
         # Only these handlers: none follows a redirect, and a proxy sees only TLS.
         self._opener = request.OpenerDirector()
         if urlsplit(url).scheme == "http":
@@ -76,7 +88,7 @@ class Client:
 
     @classmethod
     def from_env(cls) -> "Client":
-        return cls(registry_url(), registry_token())
+        return cls(registry_urls()[0], registry_token())
 
     def get(self, path: str, shape: type[T], **query: Any) -> T:
         return self.decode(self.send("GET", path, query=query), shape)
@@ -107,7 +119,7 @@ class Client:
     ) -> Answer:
         """A successful answer, or else the error that the registry raised."""
         message = self._message(method, path, body, query or {}, headers or {})
-        timeout = timeout or (READ_TIMEOUT if method == "GET" else WRITE_TIMEOUT)
+        timeout = timeout or self._timeout or (READ_TIMEOUT if method == "GET" else WRITE_TIMEOUT)
         answer = self._exchange(message, timeout)
         for _ in range(RATE_LIMITED_TRIES - 1):
             if answer.status != HTTPStatus.TOO_MANY_REQUESTS:
@@ -154,10 +166,10 @@ class Client:
         try:
             with self._opener.open(message, timeout=timeout) as response:
                 body = response.read(UPDATE_BYTES + 1)
-        except (OSError, HTTPException, UnicodeError, OverflowError) as error:
+        except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
             reason = self._without_token(getattr(cause, "strerror", None) or str(cause))
-            raise UnavailableError(f"no answer from the registry at {self.url}: {reason}") from None
+            raise UnavailableError(f"no answer from {self.url}: {reason}") from None
         check_size(len(body), UPDATE_BYTES, "the registry's answer")
         return Answer(response.status, response.headers, body)
 

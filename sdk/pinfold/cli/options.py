@@ -2,16 +2,30 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from pinfold.cli.output import UsageError
+from pinfold.errors import PinfoldError
 from pinfold.formats.limits import check_size
+from pinfold.formats.visible import visible
 
-AsJson = Annotated[bool, Parameter(help="Print one JSON value.", show_default=False)]
+
+def _count(_: object, tokens: Sequence[Token]) -> int:
+    """cyclopts would round 1.5."""
+    if not re.fullmatch("[1-9][0-9]{0,8}", tokens[0].value):
+        raise ValueError("It takes a whole number, from 1 up.")
+    return int(tokens[0].value)
+
+
+Count = Annotated[int | None, Parameter(converter=_count)]
+AsJson = Annotated[bool, Parameter(help="Print one JSON value.")]
+Reason = Annotated[str | None, Parameter(help="Why, for the audit.")]
+Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask, even on a terminal.")]
+Patterns = Annotated[tuple[str, ...], Parameter(metavar="PATTERN")]
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
@@ -25,6 +39,12 @@ def read_input(path: Path, limit: int) -> bytes:
             data = file.read(limit + 1)
     check_size(len(data), limit, str(path))
     return data
+
+
+def confirm(question: str) -> None:
+    print(visible(question), "[y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise PinfoldError("that was not a yes, so nothing was changed")
 
 
 def seconds(text: str, option: str) -> int:

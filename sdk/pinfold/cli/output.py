@@ -8,16 +8,17 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any, TextIO
 
 from pinfold.formats.visible import visible
 
-_BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
+BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 _COLOURS = {
-    **dict.fromkeys(["approved", "active", "ok"], _GREEN),
-    **dict.fromkeys(["pending", "warning"], _YELLOW),
-    **dict.fromkeys(["revoked", "rejected", "fault"], _RED),
-    **dict.fromkeys(["withdrawn", "retired", "expired", "skipped"], _DIM),
+    **dict.fromkeys(["approved", "active", "ok"], GREEN),
+    **dict.fromkeys(["pending", "warning"], YELLOW),
+    **dict.fromkeys(["revoked", "rejected", "fault"], RED),
+    **dict.fromkeys(["withdrawn", "retired", "expired", "skipped"], DIM),
 }
 _TOKEN = re.compile(r"(pf_[a-z0-9-]+_)[0-9a-f]{16,}")
 
@@ -26,9 +27,15 @@ class UsageError(Exception):
     """The command line makes no sense, whatever the registry holds. The exit status is 2."""
 
 
-def line(text: str = "") -> None:
+def line(text: str = "", style: str | None = None) -> None:
     """One line of a result. A line break in it is spelled out, as any control character is."""
-    print(visible(text))
+    print(_styled(visible(text), style, sys.stdout))
+
+
+def prose(text: str, indent: int) -> None:
+    """Text of several lines. The indent keeps it from passing for our own."""
+    for part in text.removesuffix("\n").split("\n") if text else ():
+        line(" " * indent + part)
 
 
 def heading(text: str) -> None:
@@ -44,7 +51,7 @@ def error(text: str) -> None:
     # People do paste a token where a name belongs, and errors end up in CI logs.
     text = _TOKEN.sub(r"\1...", text)
     first, *rest = (visible(part) for part in text.split("\n"))
-    label = _styled("error:", _RED, sys.stderr)
+    label = _styled("error:", RED, sys.stderr)
     print(
         f"{label} {first}", *(f"  {x.removeprefix('  ')}" for x in rest), sep="\n", file=sys.stderr
     )
@@ -59,27 +66,27 @@ def print_json(value: Any, *, indent: int = 2) -> None:
     print(msgspec.json.format(json.dumps(msgspec.to_builtins(value)), indent=indent))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
     """Aligned columns, a row a line however narrow the terminal, so that `grep` works."""
     from rich.cells import cell_len
 
     cells = [[_cell(value) for value in row] for row in rows]
     if headers:
         cells.insert(0, [header.upper() for header in headers])
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip_longest(*cells, fillvalue="")]
     coloured = _has_colour(sys.stdout)
     for number, row in enumerate(cells):
         text = "  ".join(
             (_styled(cell, _COLOURS.get(cell), sys.stdout) if coloured else cell)
             + " " * (width - cell_len(cell))
-            for cell, width in zip(row, widths, strict=True)
+            for cell, width in zip(row, widths, strict=False)
         ).rstrip()
-        print(bold(text) if headers and not number else text)
+        print(" " * indent + (bold(text) if headers and not number else text))
 
 
-def fields(values: Mapping[str, object]) -> None:
+def fields(values: Mapping[str, object], indent: int = 0) -> None:
     """A label and a value on each line. Those without a value are left out."""
-    table((), [(label, value) for label, value in values.items() if _cell(value) != "-"])
+    table((), [(label, value) for label, value in values.items() if _cell(value) != "-"], indent)
 
 
 @contextmanager
@@ -118,12 +125,16 @@ def working(text: str) -> Iterator[None]:
         spinner.join()
 
 
+def is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def bold(text: str) -> str:
-    return _styled(text, _BOLD, sys.stdout)
+    return _styled(text, BOLD, sys.stdout)
 
 
 def _cell(value: object) -> str:

@@ -1,8 +1,11 @@
 """Reads one command's arguments from its signature and docstring, with cyclopts."""
 
 import inspect
+import re
 from collections.abc import Callable
-from textwrap import indent
+from functools import wraps
+from itertools import takewhile
+from textwrap import dedent, indent
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
@@ -12,13 +15,18 @@ from pinfold.cli.table import COMMANDS
 
 HELP_FLAGS = ("--help", "-h")
 
+_EXAMPLE = re.compile(r"^Examples?:\n((?: .*\n?)+)", re.MULTILINE)
+_LINE_BREAK = re.compile(r"(?<=\S)\n(?: {8})?(?=\S)")  # in a paragraph, or in one of the `Args:`
+
 
 def new_app(name: str, function: Callable[..., Any] | None = None) -> App:
-    return App(
+    app = App(
         name=name,
         default_command=function,
         # What was typed is text, even if it looks like JSON; and no `--no-json` or `--empty-tool`.
-        default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+        default_parameter=Parameter(
+            negative=(), json_list=False, json_dict=False, show_default=_shown_default
+        ),
         help_flags=HELP_FLAGS,
         help_format="plaintext",
         version_flags=(),  # `resolve` has a --version of its own
@@ -27,26 +35,36 @@ def new_app(name: str, function: Callable[..., Any] | None = None) -> App:
         exit_on_error=False,
         suppress_keyboard_interrupt=False,
     )
+    app["--help"].show = False
+    return app
 
 
 def run(name: str, arguments: list[str]) -> int | None:
     command = COMMANDS[name]
     function = command.load()
-    app = new_app(f"pinfold {name}", function)
-    if any(flag in arguments for flag in HELP_FLAGS):
-        app.help_epilogue = _examples(function)
+    if any(word in HELP_FLAGS for word in takewhile("--".__ne__, arguments)):
+        _print_help(name, function)
+        return None
     try:
         with command.naming_extra():
-            status: int | None = app(arguments)
+            status: int | None = new_app(f"pinfold {name}", function)(arguments)
     except CycloptsError as error:
         raise UsageError(f"{error}\n  See `pinfold {name} --help`.") from None
     return status
 
 
-def _examples(function: Callable[..., Any]) -> str | None:
-    """cyclopts leaves a docstring's `Example:` section out of the help."""
-    from docstring_parser import parse
+def _print_help(name: str, function: Callable[..., Any]) -> None:
+    """The prose flows to the terminal's width. The examples stay as they are, to be pasted."""
+    docstring = inspect.getdoc(function) or ""
+    example = _EXAMPLE.search(docstring)
+    described = wraps(function)(lambda: None)
+    described.__doc__ = _LINE_BREAK.sub(" ", _EXAMPLE.sub("", docstring))
+    new_app(f"pinfold {name}", described).help_print([])
+    if example:
+        print(f"\nExample:\n{indent(dedent(example[1]), '  ').rstrip()}")
 
-    examples = parse(inspect.getdoc(function) or "").examples
-    text = "\n".join(filter(None, (x.snippet or x.description for x in examples)))
-    return f"Example:\n{indent(text, '  ')}" if text else None
+
+def _shown_default(value: Any) -> str | None:
+    if value is None or value is False or value == ():
+        return None
+    return " ".join(value) if isinstance(value, tuple) else str(value)

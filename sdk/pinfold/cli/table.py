@@ -109,6 +109,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
 }
 
 COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
+COMMANDS["policy show"] = COMMANDS["policy"]
 
 # The part of `doctor` that needs the server's packages.
 SERVER_CHECKS = _reconciler("doctor:examine", "Check the database, the keys and NATS")

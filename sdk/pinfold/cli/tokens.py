@@ -1,0 +1,88 @@
+"""Tokens for people, pipelines and agents."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from pinfold.cli import output, words
+from pinfold.cli.client import Client, segment
+from pinfold.cli.options import AsJson, Patterns, seconds
+from pinfold.formats.api import NewToken, Token, TokenRequest
+from pinfold.formats.canonical import structure
+
+
+def create(
+    name: str,
+    /,
+    *,
+    role: Literal["admin", "publisher", "approver", "runtime"],
+    scope: tuple[str, ...] = (),
+    names: Patterns = ("*",),
+    expires: Annotated[str | None, Parameter(metavar="TIME")] = None,
+    json: AsJson = False,
+) -> None:
+    """Make a token. It is printed once, alone on standard output: the registry keeps its hash.
+
+    Example:
+        pinfold token create travel-ci --role publisher --names 'trip-*' --expires 90d
+        pinfold token create planner --role runtime --scope bookings:read
+
+    Args:
+        name: How the audit and the access log will name its holder.
+        role: A publisher submits, an approver decides, a runtime calls; an admin does all else.
+        scope: A scope that routes and tools may ask of a caller. It can be repeated.
+        names: The names it may act on, where * is any text. It can be repeated.
+        expires: How long it lasts, such as 12h or 90d. By default, until it is revoked.
+    """
+    lifetime = None if expires is None else seconds(expires, "--expires")
+    fields = {"name": name, "role": role, "scopes": scope, "names": names, "expires_in": lifetime}
+    request = structure(fields, TokenRequest, "the token")
+    token = Client.from_env().post("/v1/tokens", request, NewToken)
+    if json:
+        output.print_json(token)
+        return
+    output.line(token.token)
+    until = f", until {words.moment(token.expires_at)}" if token.expires_at else ""
+    output.note(f"That is the {role} token {name}{until}. Store it now: it is not shown again.")
+
+
+def list_tokens(*, json: AsJson = False) -> None:
+    """List tokens, without their values.
+
+    Example:
+        pinfold token list
+    """
+    tokens = list(Client.from_env().items("/v1/tokens", Token))
+    if json:
+        output.print_json(tokens)
+        return
+    output.table(
+        ["name", "role", "state", "names", "scopes", "expires", "made by"],
+        [
+            (t.name, t.role, _state(t), t.names, t.scopes, words.moment(t.expires_at), t.created_by)
+            for t in tokens
+        ],
+    )
+
+
+def revoke(name: str, /, *, json: AsJson = False) -> None:
+    """End a token at once, at the registry and the gateways. Its open streams end too.
+
+    Example:
+        pinfold token revoke travel-ci
+
+    Args:
+        name: The token's name, not its value.
+    """
+    token = Client.from_env().post(f"/v1/tokens/{segment(name)}/revoke", None, Token)
+    if json:
+        output.print_json(token)
+    else:
+        output.table((), [(f"token {token.name}", _state(token))])
+
+
+def _state(token: Token) -> str:
+    if token.revoked_at:
+        return "revoked"
+    return "expired" if token.expires_at and token.expires_at <= datetime.now(UTC) else "active"
