@@ -83,10 +83,13 @@ class _Exchange:
 
 
 class McpClient:
-    """The caller sets the deadlines. `limit` bounds each message from the server."""
+    """The caller sets the deadlines. `limit` bounds each message from the server.
 
-    def __init__(self, send: Send, *, limit: int) -> None:
-        self.revision: str | None = None
+    With `stateless`, the server is known to speak the revision that needs no opening.
+    """
+
+    def __init__(self, send: Send, *, limit: int, stateless: bool = False) -> None:
+        self.revision = mcp.STATELESS_REVISION if stateless else None
         self.instructions: str | None = None
         self._send = send
         self._limit = limit
@@ -164,7 +167,12 @@ class McpClient:
         if "name" in params:
             headers[mcp.NAME_HEADER] = mcp.encode_header(params["name"])
         exchange = _Exchange(next(self._ids), headers)
-        return await self._exchange(exchange, method, {**params, "_meta": _ENVELOPE})
+        try:
+            return await self._exchange(exchange, method, {**params, "_meta": _ENVELOPE})
+        except AnswerError as error:
+            if error.status == 400:
+                self.revision = None  # an older server may have taken this one's place
+            raise
 
     async def _exchange(self, exchange: _Exchange, method: str, params: Json) -> Json:
         request = {"jsonrpc": "2.0", "id": exchange.id, "method": method, "params": params}
@@ -274,9 +282,9 @@ def _transport_failure(error: Exception) -> UpstreamError:
     """In our own words, because aiohttp's can quote the request's headers."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            return NotSentError("its certificate cannot be verified")
+            return NotSentError("the server's certificate cannot be verified")
         case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
-            return NotSentError("it does not accept connections")
+            return NotSentError("the server does not accept connections")
         case TimeoutError():
             return UpstreamError("the server did not answer in time")
         case _:
