@@ -13,7 +13,7 @@ from pinfold.errors import InvalidInputError, NotPermittedError
 from pinfold.formats.entries import HeaderAuth, OAuthAuth, RouteOptions
 from pinfold.formats.policy import Policy
 from pinfold_registry.outbound.secrets import variable_spelling
-from pinfold_registry.outbound.tls import read_certificates
+from pinfold_registry.outbound.tls import clean_pem
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -63,7 +63,7 @@ def check_endpoint(url: str | URL, policy: Policy) -> Reach:
 def check_route(options: RouteOptions, policy: Policy) -> None:
     check_endpoint(options.upstream, policy)
     if options.ca is not None:
-        read_certificates(options.ca)
+        clean_pem(options.ca)
     auth = options.auth
     if auth is None:
         return
@@ -103,7 +103,7 @@ def parse_url(text: str | URL) -> URL:
 @lru_cache(maxsize=16_384)
 def _reach(origin: URL, networks: tuple[str, ...], suffixes: tuple[str, ...]) -> Reach:
     host = (origin.raw_host or "").rstrip(".")
-    addresses = _spelled_addresses(host)
+    addresses = spelled_addresses(host)
     internal = not addresses and any(f".{host}".endswith(f".{_suffix(s)}") for s in suffixes)
     reach = Reach(tuple(map(_network, networks)), internal, origin.scheme == "https")
     if addresses and not any(map(reach.permits, addresses)):
@@ -120,7 +120,7 @@ def _reach(origin: URL, networks: tuple[str, ...], suffixes: tuple[str, ...]) ->
     return reach
 
 
-def _spelled_addresses(host: str) -> tuple[Address, ...]:
+def spelled_addresses(host: str) -> tuple[Address, ...]:
     """The addresses that a host stands for without DNS; none if it is an ordinary name."""
     if f".{host}".endswith(".localhost"):
         return _LOOPBACK

@@ -1,0 +1,1 @@
+"""Gateways: they follow the snapshots, serve the routes, and report what they hold."""

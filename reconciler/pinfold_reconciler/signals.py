@@ -1,0 +1,35 @@
+"""Runs a long-lived process until it is asked to stop."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+
+def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM or SIGINT cancels `main`, which then cleans up. A second one ends us at once."""
+
+    async def supervise() -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(main)
+
+        def stop(*_: object) -> None:
+            for number in previous:
+                signal.signal(number, signal.SIG_DFL)
+            loop.call_soon_threadsafe(task.cancel)
+
+        previous = {n: signal.signal(n, stop) for n in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            with suppress(asyncio.CancelledError):
+                await task
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    if sys.platform == "win32":
+        asyncio.run(supervise())
+    else:
+        import uvloop
+
+        uvloop.run(supervise())
