@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -59,7 +60,7 @@ def parse_json(data: bytes, *, limit: int, what: str) -> Any:
     """Parse untrusted JSON, refusing what two parsers could read differently."""
     check_size(len(data), limit, what)
     try:
-        value = json.loads(data, object_pairs_hook=_unique, parse_constant=_no_constant)
+        value = json.loads(data, **_STRICT)
     except RecursionError:
         raise too_deep(what) from None
     except ValueError as error:
@@ -70,7 +71,7 @@ def parse_json(data: bytes, *, limit: int, what: str) -> Any:
 
 def parse_json_values(text: str, what: str) -> list[Any]:
     """As strictly as `parse_json`, values that follow one another, as in JSON Lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_no_constant)
+    decoder = json.JSONDecoder(**_STRICT)
     values, end = [], 0
     while start := _NOT_SPACE.search(text, end):
         try:
@@ -106,12 +107,21 @@ def _unique(pairs: list[tuple[str, Any]]) -> Json:
     members = dict(pairs)
     if len(members) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} appears twice")
+        raise ValueError(f"the key {key!r:.80} appears twice")
     return members
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number")
+def finite_float(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is not a number that JSON can hold")
+    return number
+
+
+_STRICT: Json = {
+    "object_pairs_hook": _unique,
+    "parse_constant": finite_float,
+    "parse_float": finite_float,
+}
 
 
 def too_deep(what: str) -> LimitError:

@@ -25,6 +25,8 @@ _ALGORITHMS = {"EC": ("ES256",), "OKP": ("EdDSA",), "RSA": ("RS256", "PS256")}
 _PRIVATE_MEMBERS = {"d", "p", "q", "dp", "dq", "qi", "oth"}
 _ECDSA = ec.ECDSA(SHA256())
 _PADDINGS = {"RS256": padding.PKCS1v15(), "PS256": padding.PSS(padding.MGF1(SHA256()), 32)}
+# A PEM key does not say which RSA padding it is for, and readers skip text after its last line.
+_PS256_REMARK = b"Algorithm: PS256"
 _SUPPORTED = "use a P-256, Ed25519 or RSA key, such as `pinfold keygen` makes"
 
 
@@ -134,9 +136,10 @@ class LocalSigner:
             if password
             else serialization.NoEncryption()
         )
-        return self._key.private_bytes(
+        pem = self._key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption
         )
+        return pem + _PS256_REMARK + b"\n" if self.algorithm == "PS256" else pem
 
     def private_jwk(self) -> Json:
         from joserfc.jwk import import_key
@@ -193,7 +196,7 @@ def load_private_key(
     except (ValueError, TypeError, UnsupportedAlgorithm):
         cause = "the password is wrong" if encrypted else "it is neither PKCS #8, PKCS #1 nor SEC 1"
         raise InvalidInputError(f"the key cannot be read: {cause}, or it is damaged") from None
-    return LocalSigner(key, algorithm)
+    return LocalSigner(key, algorithm or ("PS256" if _PS256_REMARK in source else None))
 
 
 def jws_algorithm(name: Any) -> Any:

@@ -1,4 +1,4 @@
-"""YAML read as JSON's data, from libyaml's events.
+"""YAML as JSON's data, read from libyaml's events.
 
 Only JSON's own spellings make a number or a boolean, so `no`, `010`, `1:30` and `2024-01-01` stay
 the text that was typed. A repeated key is an error, and aliases cannot blow a document up.
@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import yaml
 
 from pinfold.errors import InvalidInputError, LimitError
-from pinfold.formats.canonical import Json, too_deep
+from pinfold.formats.canonical import Json, finite_float, too_deep
 from pinfold.formats.limits import JSON_DEPTH, MIB, size_text
 
 _ALIAS_GROWTH = 50
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_NUMBER = re.compile(r"(?:0|-0(?=[.eE])|-?[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {
     **dict.fromkeys(["true", "True", "TRUE"], True),
     **dict.fromkeys(["false", "False", "FALSE"], False),
@@ -78,18 +79,30 @@ class _Reader:
             raise self._error(event, "tags are not supported; quote text that begins with `!`")
         if type(event) is yaml.ScalarEvent:
             self._size += len(event.value) + 1
-            return event.value if event.style or event.tag else _plain(event.value)
+            return event.value if event.style or event.tag else self._plain(event)
         self._size += 2
+        line = event.start_mark.line + 1
         self._descend(depth + 1)
         if type(event) is yaml.MappingStartEvent:
             mapping = self._mapping(depth + 1)
             if depth <= 2:
-                self.lines[id(mapping)] = event.start_mark.line + 1
+                self.lines[id(mapping)] = line
             return mapping
         items = []
         while type(event := next(self._events)) is not yaml.SequenceEndEvent:
             items.append(self._value(event, depth + 1))
         return items
+
+    def _plain(self, event: Any) -> Any:
+        text = event.value
+        if text in _WORDS:
+            return _WORDS[text]
+        if not (number := _NUMBER.fullmatch(text)):
+            return text
+        try:
+            return finite_float(text) if number.lastindex else int(text)
+        except ValueError as error:
+            raise self._error(event, f"{error}; if it is text, put it in quotes") from None
 
     def _mapping(self, depth: int) -> Json:
         members: Json = {}
@@ -133,9 +146,18 @@ class _Reader:
         return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
-def _plain(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
-    if number := _NUMBER.fullmatch(text):
-        return float(text) if number.lastindex else int(text)
+class _Dumper(_DUMPER):  # type: ignore[misc,valid-type]
+    """Quotes whatever this reader, or one of YAML 1.1, would not take for text."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_NUMBER.pattern}$"), None)
+
+
+def write_yaml(documents: list[Any], *, ascii_only: bool = False) -> str:
+    text: str = yaml.dump_all(
+        documents, Dumper=_Dumper, sort_keys=False, allow_unicode=not ascii_only, width=100
+    )
     return text

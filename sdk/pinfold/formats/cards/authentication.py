@@ -59,7 +59,7 @@ def _offers(written: Any) -> list[tuple[str, Json]]:
         return []
     if not isinstance(written, dict):
         return [(written if isinstance(written, str) else "", {})]
-    named = next(
+    named: Any = next(
         (written[k] for k in ("schemes", "methods", "scheme", "type") if written.get(k)), []
     )
     details = {**_credentials(written), **written}

@@ -1,10 +1,8 @@
 """A card that has been checked."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from pinfold.formats.canonical import Json, canonical, sha256
-from pinfold.formats.cards.convert import convert_card, without_signatures
+from pinfold.formats.canonical import Json, canonical
 from pinfold.formats.cards.interfaces import endpoint
 from pinfold.formats.limits import CARD_BYTES, check_size
 
@@ -42,14 +40,6 @@ class Card:
         """The HTTP URLs that callers connect to."""
         urls = map(endpoint, self.content["supportedInterfaces"])
         return tuple({url: None for url in urls if url})
-
-
-def read_card(document: Any) -> Card:
-    """A card that nobody vouches for, such as a peer's. Its signatures are left out."""
-    body = without_signatures(document)
-    # Only its owner could add a version, and a peer's entry is counted anyway.
-    content, _ = convert_card(body | {"version": body.get("version") or "0"})
-    return Card(content, content, sha256(card_bytes(content)))
 
 
 def card_bytes(card: Json) -> bytes:

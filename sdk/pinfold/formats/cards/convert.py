@@ -62,9 +62,9 @@ def _convert_capabilities(card: Json, report: Report) -> None:
             card["capabilities"] = {"extendedAgentCard": card.pop(name), **capabilities}
             report.note(name, "replaced by capabilities.extendedAgentCard")
     match card.get("capabilities"):
-        case {"extensions": list(extensions)} as capabilities if str in map(type, extensions):
+        case {"extensions": list(extensions), **rest} if str in map(type, extensions):
             described = [{"uri": one} if isinstance(one, str) else one for one in extensions]
-            card["capabilities"] = {**capabilities, "extensions": described}
+            card["capabilities"] = {**rest, "extensions": described}
             report.note("capabilities.extensions", "each bare text is now an extension's uri")
 
 

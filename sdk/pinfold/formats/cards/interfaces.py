@@ -51,6 +51,8 @@ def take_interfaces(card: Json, report: Report) -> list[Json]:
         if not isinstance(version, str):
             report.problem("protocolVersion", "must be text: put it in quotes")
             version = None
+        elif version.startswith(("0.1", "0.2")):
+            report.note("protocolVersion", "the official clients call only agents of 0.3 or later")
     interfaces: dict[tuple[Any, ...], Json] = {}
     elsewhere = []
     for path, written in listed:

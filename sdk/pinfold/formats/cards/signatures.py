@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pinfold.errors import InvalidInputError, LimitError, VerificationError
-from pinfold.formats.canonical import SAFE_INTEGER, Json, canonical, parse_json, sha256
+from pinfold.formats.canonical import Json, canonical, parse_json, sha256
 from pinfold.formats.cards.card import card_bytes
 from pinfold.formats.cards.convert import convert_card, without_signatures
 from pinfold.formats.cards.forms import sdk_form, signable_forms
@@ -20,6 +20,7 @@ from pinfold.formats.seams import check_seam
 
 FINGERPRINT = "pinfold_card"
 MOST_SIGNATURES = 16
+LAST_MOMENT = 253_370_764_800  # the year 9999 begins, and dates soon end
 
 _HEADER_BYTES = 16 * KIB
 _ALGORITHMS = ("ES256", "EdDSA", "RS256", "PS256")
@@ -48,9 +49,10 @@ class Signature(NamedTuple):
         if "crit" in header or "b64" in header:
             raise VerificationError("needs a JWS extension that is not supported")
         for claim in header.keys() & {"exp", "nbf"}:
-            if type(header[claim]) not in (int, float) or not abs(header[claim]) <= SAFE_INTEGER:
+            if type(header[claim]) not in (int, float) or not 0 <= header[claim] <= LAST_MOMENT:
                 raise VerificationError(f"has an `{claim}` that is not a time")
-        if not all(isinstance(header.get(name, ""), str) for name in ("kid", FINGERPRINT)):
+        names = header.get("kid", ""), header.get(FINGERPRINT, "")
+        if not all(isinstance(name, str) and name.isprintable() for name in names):
             raise VerificationError("has a malformed header")
         if FINGERPRINT in header and len(member) > 2:
             raise VerificationError("has members that were added after signing")
@@ -74,6 +76,8 @@ def sign_card(document: Any, signer: Signer, *, expires: float | None = None) ->
     header: Json = {"alg": signer.algorithm, "typ": "JOSE", "kid": key.id, "jwk": key.jwk}
     header[FINGERPRINT] = fingerprint
     if expires is not None:
+        if not 0 <= expires <= LAST_MOMENT:
+            raise InvalidInputError("`expires` must be a Unix time in seconds")
         header["exp"] = int(expires)
     protected, payload = _encode(canonical(header)), canonical(sdk_form(content))
     message = _signing_input(protected, payload)
@@ -92,7 +96,7 @@ def sign_card(document: Any, signer: Signer, *, expires: float | None = None) ->
             earlier.is_by(key, form) for form in signable_forms(content)
         )
 
-    kept = [earlier.member for earlier in _readable(document) if survives(earlier)]
+    kept = [earlier.member for earlier in readable_signatures(document) if survives(earlier)]
     members = [*kept, {"protected": protected, "signature": _encode(value)}]
     signed = content | {"signatures": members[-MOST_SIGNATURES:]}
     card_bytes(signed)
@@ -108,7 +112,7 @@ def merge_signatures(stored: Json, new: Json) -> Json:
     if without_signatures(stored) != without_signatures(new):
         return new
     kept: dict[Any, Signature] = {}
-    for signature in [*_readable(stored), *_readable(new)]:
+    for signature in [*readable_signatures(stored), *readable_signatures(new)]:
         signer = signature.header.get("kid") if signature.fingerprint else signature.value
         if signer not in kept or signature.expires_at > kept[signer].expires_at:
             kept[signer] = signature
@@ -118,11 +122,17 @@ def merge_signatures(stored: Json, new: Json) -> Json:
 
 def embedded_key(document: Any) -> PublicKey | None:
     """The key that a signature says made it. That proves nothing until somebody approves it."""
-    for signature in _readable(document):
+    for signature in readable_signatures(document):
         if "jwk" in signature.header:
             with suppress(InvalidInputError):
                 return PublicKey.from_jwk(signature.header["jwk"])
     return None
+
+
+def claimed_keys(document: Any) -> tuple[str, ...]:
+    """Each `kid`, unverified: a peer's new key shows here even if we hold none of its keys."""
+    names = {signature.header.get("kid") for signature in readable_signatures(document)}
+    return tuple(sorted(name for name in names if name))
 
 
 def signature_members(document: Any) -> list[Any]:
@@ -134,7 +144,7 @@ def signature_members(document: Any) -> list[Any]:
     return members
 
 
-def _readable(document: Any) -> list[Signature]:
+def readable_signatures(document: Any) -> list[Signature]:
     signatures = []
     for member in signature_members(document):
         with suppress(VerificationError):

@@ -13,7 +13,7 @@ from pinfold.formats.cards.convert import convert_card, without_signatures
 from pinfold.formats.cards.forms import may_differ_from_sdk_form, sdk_form, signable_forms
 from pinfold.formats.cards.model import AgentCard
 from pinfold.formats.cards.report import Report
-from pinfold.formats.cards.signatures import Signature, signature_members
+from pinfold.formats.cards.signatures import Signature, readable_signatures, signature_members
 from pinfold.formats.keys import PublicKey
 
 _ALTERED = "does not match the card, which was changed after signing"
@@ -49,6 +49,16 @@ def verify_card(document: Any, keys: Iterable[PublicKey], *, now: float) -> Card
     return _card(valid, check)
 
 
+def read_card(document: Any) -> Card:
+    """A card that nobody vouches for, such as a peer's. Its signatures are kept, unchecked."""
+    body = without_signatures(document)
+    # Only its owner could add a version, and a peer's entry is counted anyway.
+    content, _ = convert_card(body | {"version": body.get("version") or "0"})
+    members = [signature.member for signature in readable_signatures(document)]
+    served = content | {"signatures": members} if members else content
+    return Card(served, content, sha256(card_bytes(content)))
+
+
 class _Check:
     def __init__(self, body: Json, data: bytes, keys: dict[str, PublicKey], now: float) -> None:
         self.body, self.fingerprint = body, sha256(data)
@@ -59,7 +69,7 @@ class _Check:
     def signature(self, signature: Signature) -> _Valid:
         valid = self._foreign(signature) if signature.fingerprint is None else self._own(signature)
         if signature.expires_at <= self._now:
-            expired = datetime.fromtimestamp(max(signature.expires_at, 0), UTC)
+            expired = datetime.fromtimestamp(signature.expires_at, UTC)
             raise VerificationError(f"expired at {expired:%Y-%m-%d %H:%M:%S} UTC")
         if signature.header.get("nbf", -math.inf) > self._now:
             raise VerificationError("is not valid yet")
