@@ -39,8 +39,8 @@ def audit(
 
     Args:
         actor: Only what this token or person did.
-        action: Only this action, as the table spells it.
-        subject: Only what was done to this, as the table spells it.
+        action: Only this action, such as approve or token.create.
+        subject: Only what was done to this, such as route/bookings or token/ci.
         digest: Only what was done to the entry with this digest.
         since: From a time ago (12h, 7d) or a date and time (2026-03-01T09:00, in UTC by default).
         until: Up to such a time.

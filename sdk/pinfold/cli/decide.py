@@ -107,7 +107,9 @@ def rollback(
     timeout: Timeout = TIMEOUT,
     json: AsJson = False,
 ) -> None:
-    """Serve the version that was approved before the current one. The current one does not drain.
+    """Serve a route's or a peer's earlier version again. The current one stops without draining.
+
+    For an agent, withdraw the bad version: the next highest then wins.
 
     Example:
         pinfold rollback route/bookings --wait

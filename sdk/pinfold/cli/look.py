@@ -104,11 +104,11 @@ def diff(ref: str, /, *, against: str | None = None, json: AsJson = False) -> No
         pinfold diff agent/trip-planner@2.0.0 --against agent/trip-planner@1.0.0
 
     Args:
-        ref: kind/name@version, or a digest. Without a version, the newest.
+        ref: kind/name@version, or a digest. Without a version, the newest that is pending, if any.
         against: The entry to compare with. By default, the version that is served.
     """
     client = Client.from_env()
-    digest = look_up(client, [ref])[0].digest
+    digest = min(look_up(client, [ref]), key=lambda entry: entry.state != "pending").digest
     base = look_up(client, [against])[0].digest if against else None
     found = client.get(f"/v1/entries/{digest}/diff", Diff, against=base)
     if json:

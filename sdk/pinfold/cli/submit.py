@@ -57,7 +57,7 @@ def add_peer(
     """
     fields = {"url": url, "fingerprint": fingerprint, "card": card and _read_card(card)}
     if key:
-        from pinfold.cli.keys import read_public_key
+        from pinfold.cli.key_files import read_public_key
 
         fields["key"] = read_public_key(key).jwk
     submission = structure(fields, PeerSubmission, "the peer")
