@@ -93,7 +93,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
     },
     "Connect a client": {
         "mcp": _ours("connect:mcp", "Serve approved tools to a local MCP client", "mcp"),
-        "connect": _ours("connect:connect", "Print a client's settings for a route"),
+        "connect": _ours("connect:connect", "Print the settings of an editor or other MCP host"),
         "completion": _ours("completion:completion", "Print a shell's completion script"),
     },
     "Operate, with the database and keys": {

@@ -14,7 +14,9 @@ from pinfold.errors import (
     ConflictError,
     InvalidInputError,
     NotFoundError,
+    NotPermittedError,
     PinfoldError,
+    RateLimitError,
     TokenRefusedError,
     ToolCallError,
 )
@@ -40,6 +42,10 @@ class ToolResult(msgspec.Struct, frozen=True, rename="camel"):
     content: list[Json] = []
     structured_content: Any = None
     is_error: bool = False
+
+    @classmethod
+    def of_error(cls, error: PinfoldError) -> Self:
+        return cls([{"type": "text", "text": str(error)}], is_error=True)
 
     @property
     def text(self) -> str:
@@ -109,7 +115,7 @@ class Toolset:
         self,
         routes: Iterable[Route],
         *,
-        token: str,
+        token: Credential,
         check: Callable[[Route], None],
         skipped: Mapping[str, PinfoldError] = {},
         credential: Credential | None = None,
@@ -180,6 +186,20 @@ class Toolset:
         except PinfoldError:
             self._check(route)  # a revocation explains the failure best
             raise
+
+    async def call_for_model(
+        self, name: str, arguments: Json | None, *, credential: Credential | None = None
+    ) -> ToolResult:
+        """As `call`, but a failure that a model can mend or work around is a result.
+
+        One that should end the run, such as a revocation or a refused token, is still raised.
+        """
+        try:
+            return await self.call(name, arguments, credential=credential)
+        except TokenRefusedError:
+            raise
+        except (ToolCallError, NotFoundError, NotPermittedError, RateLimitError) as error:
+            return ToolResult.of_error(error)
 
     async def close(self) -> None:
         """End the sessions and connections. A later call opens new ones."""
