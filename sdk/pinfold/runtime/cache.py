@@ -8,6 +8,7 @@ from typing import Protocol
 from urllib.parse import quote, unquote
 
 from pinfold.formats.limits import UPDATE_BYTES
+from pinfold.runtime.disk import append_durably, replace_file, sync_folder, write_atomically
 
 INDEX = "index"
 LOCK_TIMEOUT = 10
@@ -86,10 +87,9 @@ class DiskCache:
             if _read(blobs / INDEX) != expected:
                 return False
             for name, data in add:
-                _replace(blobs / name, data)
-            _sync_folder(blobs)
-            _replace(blobs / INDEX, index)
-            _sync_folder(blobs)
+                replace_file(blobs / name, data)
+            sync_folder(blobs)
+            write_atomically(blobs / INDEX, index)
             for name in self.names(scope).difference(keep, [INDEX]):
                 with suppress(OSError):  # the next commit tries again
                     (blobs / name).unlink()
@@ -99,8 +99,7 @@ class DiskCache:
         # Appending needs no lock, so a writer that is stuck cannot hold up a revocation.
         # The leading newline ends whatever line a crash or a full disk cut short.
         path = self._make(scope).with_name("revocations")
-        _write(path, "ab", "".join(f"\n{quote(key, '/@:')}" for key in revocations).encode())
-        _sync_folder(path.parent)
+        append_durably(path, "".join(f"\n{quote(key, '/@:')}" for key in revocations).encode())
 
     def revocations(self, scope: str) -> set[str]:
         lines = _read(self._blobs(scope).with_name("revocations")) or b""
@@ -122,29 +121,3 @@ def _read(path: Path) -> bytes | None:
             return file.read(min(os.fstat(file.fileno()).st_size, UPDATE_BYTES))
     except FileNotFoundError:
         return None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name("draft.tmp")  # only the holder of the lock writes it
-    try:
-        _write(draft, "wb", data)
-        draft.replace(path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-
-
-def _write(path: Path, mode: str, data: bytes) -> None:
-    with open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":  # Windows cannot open a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Replaces a file so that a reader, or a restart after a crash, finds all of it or none."""
+"""Writes that outlast a crash. Each blocks until the bytes are on disk."""
 
 import os
 import tempfile
@@ -6,23 +6,41 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o600) -> None:
-    """This blocks until the bytes and the new name are both on disk."""
+    """Replace a file so that a reader, or a restart after a crash, finds all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, data, mode=mode)
+    sync_folder(path.parent)
+
+
+def replace_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
+    """`write_atomically` for many files in one folder: call `sync_folder` after the last."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
     draft = Path(name)
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            draft.chmod(mode)
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
+        _write(descriptor, data)
+        draft.chmod(mode)
         draft.replace(path)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
+
+
+def append_durably(path: Path, data: bytes) -> None:
+    _write(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), data)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(descriptor)

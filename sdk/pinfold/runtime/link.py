@@ -1,11 +1,12 @@
 """The connection to one registry or mirror."""
 
-from urllib.parse import urlsplit
+import errno
+from collections.abc import Callable
 
 import aiohttp
 import msgspec
 
-from pinfold.errors import InvalidInputError, PinfoldError, UnavailableError, VerificationError
+from pinfold.errors import PinfoldError, UnavailableError, VerificationError
 from pinfold.formats.limits import KIB, UPDATE_BYTES, size_text
 from pinfold.formats.problems import from_response
 from pinfold.formats.snapshot import Poll
@@ -17,29 +18,36 @@ PROBLEM_BYTES = 64 * KIB
 
 
 class Link:
-    def __init__(self, url: str) -> None:
-        self.url = _checked(url)
+    def __init__(self, url: str, token: Callable[[], str]) -> None:
+        self.url = url
+        self._token = token
+        self._session: aiohttp.ClientSession | None = None
         self.error: PinfoldError | None = None  # why the last attempt failed
         self.failures = 0  # in a row
         self.heard = False  # whether it has ever answered
         self.served = -1  # the last demand for news that it was polled for
-        self.prompt = True  # whether its last poll asked for an answer at once
 
     @property
     def healthy(self) -> bool:
         return self.served >= 0 and self.error is None
 
-    async def post(self, session: aiohttp.ClientSession, token: str, poll: Poll) -> bytes:
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def post(self, poll: Poll) -> bytes:
+        self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        headers = {"Authorization": f"Bearer {self._token()}", "Content-Type": "application/json"}
         timeout = aiohttp.ClientTimeout(
             total=poll.wait + TRANSFER_TIMEOUT,
             connect=CONNECT_TIMEOUT,
             sock_read=poll.wait + SILENCE,
         )
         try:
-            async with session.post(
+            async with self._session.post(
                 f"{self.url}/v1/sync",
                 data=msgspec.json.encode(poll),
-                headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+                headers=headers,
                 timeout=timeout,
                 allow_redirects=False,
             ) as response:
@@ -51,7 +59,7 @@ class Link:
         except TimeoutError:
             raise UnavailableError(f"{self.url} does not answer in time") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise UnavailableError(f"cannot reach {self.url}: {error}") from None
+            raise UnavailableError(f"cannot reach {self.url}: {_reason(error)}") from None
         if data is None:
             limit = size_text(UPDATE_BYTES)
             raise VerificationError(f"the answer of {self.url} is larger than the limit of {limit}")
@@ -70,15 +78,7 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
     return b"".join(chunks)
 
 
-def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or "@" in parts.netloc or parts.query or parts.fragment:
-        # Not echoed: it may hold a password, or be a token in the wrong variable.
-        raise InvalidInputError(
-            "each URL in PINFOLD_URL must look like https://host:port, with no password or query"
-        )
-    return url.rstrip("/")
+def _reason(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError) and error.errno == errno.ECONNREFUSED:
+        return "connection refused"  # asyncio's own text omits the cause
+    return str(error) or type(error).__name__
