@@ -31,7 +31,8 @@ async def rig(tmp_path, monkeypatch):
             pushed=True,
         )
         outbound = await enter(Outbound(LocalSecrets.from_env()))
-        rig = Rig(publisher, await enter(follower), outbound, aiohttp.ClientSession(), tmp_path)
+        http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        rig = Rig(publisher, await enter(follower), outbound, http, tmp_path)
         rig.proxy = await enter(rig.replica())
         await enter(rig.http)
         await rig.register()

@@ -8,13 +8,21 @@ import httpx2
 import msgspec
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from pinfold.formats import records
+from pinfold.formats.cards import read_card
 from pinfold.formats.entries import RouteSpec, Tool, entry_digest
 from pinfold.formats.mcp import CAPABILITIES_META, REVISION_META, STATELESS_REVISION, EventParser
 from pinfold.formats.policy import Policy
-from pinfold.formats.records import BackendRecord, CallerRecord, GatewayRecord, Revocation
+from pinfold.formats.records import (
+    BackendRecord,
+    CallerRecord,
+    CardRecord,
+    GatewayRecord,
+    Revocation,
+)
 from pinfold.formats.tokens import new_token, token_hash
 from pinfold_reconciler.gateway.builtin import Proxy
 from tests.support.mcp_servers import ECHO, GET_BOOKING, WAIT
@@ -131,8 +139,8 @@ class Rig:
         own = records.own_gateway_key(token_hash(self.publisher.token))
         await self.publish({own: record, records.POLICY: policy})
 
-    async def add_caller(self, name="agent", **options):
-        token = new_token("test")
+    async def add_caller(self, name="agent", token=None, **options):
+        token = token or new_token("test")
         record = CallerRecord(hash=token_hash(token), name=name, **options)
         await self.publish({records.caller_key(record.hash): record})
         return token
@@ -167,6 +175,34 @@ class Rig:
     async def send(self, *args, **options):
         async with self.open(*args, **options) as response:
             return await finish(response)
+
+    async def metric(self, name, **labels):
+        text = (await self.send("/metrics", method="GET")).body.decode()
+        samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+        return sum(s.value for s in samples if s.name == name and s.labels == labels)
+
+    async def count(self, protocol, outcome):
+        name = "pinfold_gateway_requests_total"
+        return await self.metric(name, protocol=protocol, outcome=outcome)
+
+    async def add_agent(self, document, upstream, name="trips"):
+        """Approves the card and a route that carries it."""
+        card = read_card(document)
+        record = CardRecord(
+            kind="agent",
+            name=card.name,
+            version=card.version,
+            card_version=card.version,
+            digest=entry_digest("agent", card.name, card.version, card.fingerprint),
+            fingerprint=card.fingerprint,
+            signers=(),
+            skills=card.skills,
+            tags=card.tags,
+            card=msgspec.Raw(msgspec.json.encode(document)),
+        )
+        await self.publish(runtime={records.card_key(card.name, card.version): record})
+        await self.add_route(name, upstream, protocol="a2a", agent=card.name, tools=())
+        return record
 
     async def begin_session(self, path, **options):
         """The headers that continue it."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -88,20 +89,24 @@ def _forward(
     )
 
 
-def _card(rules: Rules, route: Route, request: Request) -> Json:
+def _card(rules: Rules, route: Route, request: Request) -> Json | msgspec.Raw:
     """The approved card, with this route as its one address.
 
     A card that already says so keeps its signatures. Any other would send clients around us.
     """
-    card = read_card(msgspec.json.decode(rules.card(route).card))
-    here = rules.url + request.target.route_path
-    if all(url.rstrip("/") == here for url in card.endpoints):
-        return card.document
-    offered = [i for i in card.content["supportedInterfaces"] if i["protocolBinding"] in _BINDINGS]
+    signed = bytes(rules.card(route).card)
+    content, here = _content(signed), rules.url + request.target.route_path
+    interfaces = content["supportedInterfaces"]
+    if all(interface["url"].rstrip("/") == here for interface in interfaces):
+        return msgspec.Raw(signed)
+    offered = [i for i in interfaces if i["protocolBinding"] in _BINDINGS]
     carried = [i for i in offered if i["url"].rstrip("/") == route.spec.upstream.rstrip("/")]
-    return card.content | {
-        "supportedInterfaces": [i | {"url": here} for i in carried or offered[:1]]
-    }
+    return content | {"supportedInterfaces": [i | {"url": here} for i in carried or offered[:1]]}
+
+
+@lru_cache(maxsize=64)
+def _content(signed: bytes) -> Json:
+    return read_card(msgspec.json.decode(signed)).content
 
 
 class _Replies:

@@ -47,6 +47,8 @@ class Calls:
     async def serve(
         self, request: web.BaseRequest, target: Target, visit: Visit
     ) -> web.StreamResponse:
+        if (origin := request.headers.get("Origin")) is not None:
+            self._warden.rules().check_origin(origin)
         try:
             caller, verdict = await self._settle(request, target, visit)
         except Refusal as refusal:

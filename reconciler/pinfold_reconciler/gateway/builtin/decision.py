@@ -1,13 +1,12 @@
 """This caller, this route, this request: pass, answer or refuse. Nothing here does I/O."""
 
 import re
-from urllib.parse import urlsplit
 
 from pinfold.formats.mcp import PIN_DIGEST_HEADER, SESSION_HEADER
 from pinfold_reconciler.gateway.builtin import a2a, mcp
 from pinfold_reconciler.gateway.builtin.callers import Caller
 from pinfold_reconciler.gateway.builtin.messages import id_of
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, quoted
+from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.routes import Route
 from pinfold_reconciler.gateway.builtin.rules import Rules
 from pinfold_reconciler.gateway.builtin.seals import Seals, claimed_version
@@ -17,7 +16,6 @@ from pinfold_reconciler.gateway.builtin.verdicts import Answer, Forward, Request
 _TARGET = re.compile(
     r"/(mcp|a2a)/([A-Za-z0-9][A-Za-z0-9._-]{0,62})(?:(?:@|%40)([0-9]{1,18}))?(/[!-~]*)?"
 )
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _EMERGENCIES = (Reason.revoked_route, Reason.revoked_token, Reason.denied)
 
 
@@ -29,15 +27,15 @@ def parse_target(raw_path: str) -> Target | None:
 def decide(
     rules: Rules, seals: Seals, caller: Caller, request: Request, now: float
 ) -> Forward | Answer | Refusal:
+    route = None
     try:
-        if "Origin" in request.headers:
-            _check_origin(request.headers["Origin"], rules.url)
         route = _admit(rules, caller, request, now)
         if route.spec.protocol == "mcp":
             return mcp.decide(seals, caller, route, request)
         return a2a.decide(rules, route, request)
     except Refusal as refusal:
         refusal.request_id = id_of(request.body)
+        refusal.route = route.ref if route else None
         return refusal
 
 
@@ -80,13 +78,3 @@ def _session_route(
     except Refusal as refusal:
         # With a 404, clients begin a new session, which will be on the current version.
         raise Refusal(Reason.unknown_session, f"the session is over: {refusal}") from None
-
-
-def _check_origin(origin: str, own_url: str) -> None:
-    try:
-        page, own = urlsplit(origin.lower()), urlsplit(own_url.lower())
-        if page[:2] == own[:2] or (page.hostname in _LOOPBACK and own.hostname in _LOOPBACK):
-            return
-    except ValueError:
-        pass
-    raise Refusal(Reason.foreign_origin, f"pages of {quoted(origin)} may not call this gateway")

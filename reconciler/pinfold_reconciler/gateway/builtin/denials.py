@@ -5,44 +5,47 @@ from collections.abc import Callable
 from pathlib import Path
 
 import structlog
+from msgspec import Struct
 
 from pinfold.errors import InvalidInputError
 from pinfold.formats.canonical import structure
 from pinfold.formats.entries import Document
 from pinfold.formats.files import parse_documents
 from pinfold.formats.limits import MIB
-from pinfold.formats.names import Text, permits
+from pinfold.formats.names import Text
 
 INTERVAL = 0.25
 
 log = structlog.get_logger(__name__)
 
 
-class Denials(Document, frozen=True):
+class Denials(Struct, frozen=True):
     """Name patterns. A route is `name`, `name@version` or a digest."""
 
-    routes: frozenset[Text] | None = None
-    callers: frozenset[Text] | None = None
+    routes: frozenset[str] = frozenset()
+    callers: frozenset[str] = frozenset()
 
     def __or__(self, other: "Denials") -> "Denials":
-        return Denials(
-            frozenset((*(self.routes or ()), *(other.routes or ()))),
-            frozenset((*(self.callers or ()), *(other.callers or ()))),
-        )
+        return Denials(self.routes | other.routes, self.callers | other.callers)
 
-    def stop_route(self, *spellings: str) -> bool:
-        patterns = [pattern.removeprefix("route/") for pattern in self.routes or ()]
-        return any(permits(patterns, spelling) for spelling in spellings)
 
-    def stop_caller(self, name: str) -> bool:
-        return permits(self.callers or (), name)
+class _Written(Document, frozen=True):
+    routes: list[Text] | Text | None = None
+    callers: list[Text] | Text | None = None
 
 
 def parse_denials(data: bytes, what: str) -> Denials:
     denials = Denials()
     for document in parse_documents(data, limit=MIB, what=what):
-        denials |= structure(document or {}, Denials, what)
+        written = structure(document or {}, _Written, what)
+        routes = frozenset(name.removeprefix("route/") for name in _listed(written.routes))
+        denials |= Denials(routes, frozenset(_listed(written.callers)))
     return denials
+
+
+def _listed(names: list[str] | str | None) -> list[str]:
+    """`routes: a, b` is one string to YAML, but whoever typed it meant two routes."""
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names or []
 
 
 class DenyFile:

@@ -87,7 +87,12 @@ def _post(
         return Answer(
             route, method, wire.result_message(request_id, _tools(caller, route, stateless))
         )
-    tool = _check_call(caller, route, params) if method == "tools/call" else None
+    try:
+        tool = _check_call(caller, route, params) if method == "tools/call" else None
+    except Refusal as refusal:
+        name = str(params.get("name"))
+        refusal.operation, refusal.tool = method, name if name in route.tools else None
+        raise
     if stateless and method is not None:
         headers |= _routing_headers(method, params, tool)
     replies.expect(request_id, method)

@@ -71,6 +71,8 @@ def _problem_with(message: Message) -> str | None:
     parts = (message.method is not None) + (message.result is not UNSET)
     if parts + (message.error is not UNSET) != 1:
         return "it needs exactly one of method, result and error"
+    if message.method is None and message.params is not None:
+        return "a response has no params"
     if message.method is not None and message.id is None:
         return "a request's id cannot be null"
     if isinstance(message.id, str) and len(message.id) > MAX_ID_LENGTH:

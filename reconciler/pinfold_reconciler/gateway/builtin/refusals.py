@@ -60,7 +60,7 @@ class Reason(Enum):
     suspended_tool = 200, errors.NotPermittedError
     tool_scope = 200, errors.NotPermittedError
     arguments = 200, errors.InvalidInputError
-    upstream_unreachable = 502, errors.UpstreamError
+    upstream_unreachable = 502, errors.UnavailableError  # so the tool certainly did not run
     upstream_failed = 502, errors.UpstreamError
     upstream_silent = 504, errors.UpstreamError
     interrupted = 503, errors.UpstreamError
@@ -82,6 +82,10 @@ class Refusal(Exception):
         self.data = data or {}
         self.headers = headers or {}
         self.request_id: RequestId = None
+        # For the log, as far as they are known: never text of the caller's choosing.
+        self.route: str | None = None
+        self.operation: str | None = None
+        self.tool: str | None = None
 
     def as_error(self) -> errors.PinfoldError:
         if self.reason.code == mcp.INVALID_REQUEST:

@@ -1,9 +1,11 @@
 """Who may call which route, by one snapshot and the deny file."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
 from msgspec import Struct
+from yarl import URL
 
 from pinfold.errors import VerificationError
 from pinfold.formats import records
@@ -16,10 +18,12 @@ from pinfold.formats.versions import is_prerelease, version_key
 from pinfold.formats.views import Record
 from pinfold_reconciler.gateway.builtin.callers import Caller
 from pinfold_reconciler.gateway.builtin.denials import Denials
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, quoted
 from pinfold_reconciler.gateway.builtin.routes import Route
 
 T = TypeVar("T", bound=Struct)
+
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 class Rules:
@@ -52,6 +56,15 @@ class Rules:
         record = self._view.get(records.POLICY)
         return record.derive(_policy) if record else Policy()
 
+    def check_origin(self, origin: str) -> None:
+        """Against DNS rebinding: a browser may call from the gateway's own pages alone."""
+        with suppress(ValueError):
+            page, own = URL(origin), URL(self.url)
+            same = (page.scheme, page.host, page.port) == (own.scheme, own.host, own.port)
+            if same or {page.host, own.host} <= _LOOPBACK:
+                return
+        raise Refusal(Reason.foreign_origin, f"pages of {quoted(origin)} may not call this gateway")
+
     def token_holder(self, token_hash: str) -> Caller:
         if caller := self._callers.get(token_hash):
             return caller
@@ -63,19 +76,21 @@ class Rules:
         caller = self._callers[token_hash] = record.derive(_caller)
         return caller
 
-    def check_caller(self, caller: Caller, now: float) -> None:
-        if self.denials.callers and self.denials.stop_caller(caller.name):
+    def check_caller(self, caller: Caller, now: float) -> Caller:
+        """The caller as it stands now, which may be long after it presented its token."""
+        if self.denials.callers and permits(self.denials.callers, caller.name):
             raise Refusal(Reason.denied, "this gateway's deny file stops the caller")
         if caller.issuer is None:
-            self.token_holder(caller.id)  # it may have been revoked since it was presented
+            caller = self.token_holder(caller.id)
         elif caller.issuer not in self.policy.caller_issuers:
             raise Refusal(Reason.revoked_token, "the JWT's issuer is no longer trusted")
         if now >= caller.expires_at:
             raise Refusal(Reason.expired_token, "the token has expired")
+        return caller
 
     def admit(self, caller: Caller, name: str, version: str | None, now: float) -> Route:
         """The route version that this caller may use now; without `version`, the current one."""
-        self.check_caller(caller, now)
+        caller = self.check_caller(caller, now)
         if "*" not in caller.names and not permits(caller.names, name):
             raise Refusal(Reason.route_not_permitted, f"the token is not for the route {name}")
         route = self._routes.get((name, version))
@@ -93,7 +108,7 @@ class Rules:
         """The emergency stops, which hold for a route whether or not it is still served."""
         if self.snapshot.is_revoked(route.revocation):
             raise Refusal(Reason.revoked_route, f"{route.ref} was revoked")
-        if self.denials.stop_route(route.name, route.ref, route.digest):
+        if any(permits(self.denials.routes, n) for n in (route.name, route.ref, route.digest)):
             raise Refusal(Reason.denied, f"this gateway's deny file stops {route.ref}")
         agent = route.spec.agent
         if agent is not None and not self._cards(agent) and self._was_revoked(agent):

@@ -41,6 +41,9 @@ class Visit:
 
     def refused(self, refusal: Refusal) -> None:
         self.status, self.outcome = refusal.status, refusal.reason.name
+        self.route = refusal.route or self.route
+        self.operation = refusal.operation or self.operation
+        self.tool = refusal.tool or self.tool
         self.cause = str(refusal.__cause__) if refusal.__cause__ else None
 
 

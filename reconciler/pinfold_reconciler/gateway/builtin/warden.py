@@ -35,7 +35,7 @@ class Warden:
 
     def deny(self, denials: Denials) -> None:
         self._denials, self._rules = denials, None
-        routes, callers = sorted(denials.routes or ()), sorted(denials.callers or ())
+        routes, callers = sorted(denials.routes), sorted(denials.callers)
         log.info("deny file applied", routes=routes, callers=callers)
         self.review()
 
