@@ -20,6 +20,8 @@ T = TypeVar("T")
 SAFE_INTEGER = 2**53 - 1  # beyond it, JSON parsers disagree on a number's value
 
 _NOT_SPACE = re.compile(r"\S")
+_MEANINGS = re.compile(r"`str` matching regex ('.*\$\(\?!\\\\n\)')")
+_IN_WORDS: dict[str, str] = {}
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -100,7 +102,15 @@ def structure(value: Any, shape: type[T], what: str) -> T:
     try:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidInputError(f"{what} is not valid: {error}") from None
+        cause = _MEANINGS.sub(lambda m: _IN_WORDS.get(m[1], m[0]), str(error))
+        raise InvalidInputError(f"{what} is not valid: {cause}") from None
+
+
+def described(pattern: str, words: str, **limits: Any) -> msgspec.Meta:
+    """A constraint on text, which `structure` explains in words when it is not met."""
+    pattern = f"^{pattern}$(?!\\n)"  # `$` also matches before a final newline
+    _IN_WORDS[repr(pattern)] = words
+    return msgspec.Meta(pattern=pattern, description=words, **limits)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Json:

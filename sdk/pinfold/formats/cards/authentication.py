@@ -7,6 +7,7 @@ from pinfold.formats.canonical import Json, parse_json
 from pinfold.formats.cards.report import Report, at, simplified
 from pinfold.formats.limits import CARD_BYTES
 
+_MOST_OFFERS = 25
 _OPEN = {"none", "public", "anonymous", "noauth", "open"}
 _HTTP = {
     **dict.fromkeys(["bearer", "bearertoken", "bearerauth", "httpbearer", "jwt"], "Bearer"),
@@ -37,6 +38,9 @@ def take_authentication(
             report.note(here, "dropped in favour of the security requirements")
             continue
         offers = _offers(written)
+        if len(offers) > _MOST_OFFERS:
+            report.problem(here, f"names more than {_MOST_OFFERS} schemes")
+            continue
         converted = [_requirement(kind, details, schemes) for kind, details in offers]
         if unknown := [kind for (kind, _), r in zip(offers, converted, strict=True) if r is None]:
             what = f"the scheme {unknown[0]!r:.40}" if unknown[0] else "this"

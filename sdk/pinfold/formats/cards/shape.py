@@ -46,9 +46,6 @@ def fit(value: Any, message: type[Message], path: str, report: Report) -> Json:
 def _fit_field(value: Any, field: Field, path: str, report: Report) -> Any:
     if field.container is None:
         return _fit_item(value, field, path, report)
-    if field.container is list and field.item is str and isinstance(value, str):
-        report.note(path, "made a list of one")
-        return [value]
     if not isinstance(value, field.container):
         report.problem(path, f"must be {_KINDS[field.container]}")
         return field.container()
@@ -63,10 +60,10 @@ def _fit_item(value: Any, field: Field, path: str, report: Report) -> Any:
         return fit(value, field.item, path, report)
     if field.item is Any or type(value) is field.item:
         return value
-    if field.item is str and type(value) is int:
+    if type(value) is int and field.name in ("id", "version", "tags"):
         report.note(path, "the number is now text")
         return str(value)
-    if field.item is str and isinstance(value, float | bool):
+    if field.item is str and isinstance(value, int | float):
         # The parser has already lost the difference between 1.1 and 1.10.
         report.problem(path, "must be text: put it in quotes")
     else:
