@@ -11,7 +11,7 @@ from cyclopts import Parameter, validators
 from pinfold.cli.output import UsageError
 from pinfold.errors import InvalidInputError
 from pinfold.formats.tokens import tenant_of
-from pinfold_reconciler.signals import run_until_signal
+from pinfold_registry.signals import run_until_signal
 
 if TYPE_CHECKING:
     from pinfold.formats.plan import Gateway

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 Role = Literal["admin", "publisher", "approver", "runtime", "gateway"]
 Action = Literal["approve", "reject", "withdraw", "revoke", "rollback"]
+Risk = Literal["endpoint", "security", "scopes", "new tool", "tool text"]
 Reason = Annotated[str, Meta(max_length=2_000, pattern=r"^[^\x00]*$")]
 Patterns = Annotated[tuple[Text, ...], Meta(min_length=1, max_length=100)]
 RefText = Annotated[str, Meta(max_length=600, pattern=r"^[^\x00]*$")]
@@ -115,7 +116,7 @@ class Difference(Struct, frozen=True):
     """`before` and `after` are for display: invisible characters are spelled out."""
 
     path: str
-    risk: Literal["endpoint", "security", "scopes", "new tool", "tool text"] | None
+    risk: Risk | None
     before: str | None
     after: str | None
 
@@ -229,7 +230,7 @@ class Status(Struct, frozen=True, kw_only=True):
     forked: bool
     now: datetime
     pending: int
-    drifted: int  # approved entries with a suspended tool
+    drifted: int  # approved entries whose upstream has changed
     failing_probes: int
     outbox: int  # events not yet published
     oldest_event_at: datetime | None

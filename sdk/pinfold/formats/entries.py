@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from pinfold.formats.canonical import Json, canonical, sha256
+from pinfold.formats.canonical import Json, canonical, described, sha256
 from pinfold.formats.names import Kind, Scope, Slug, Text, Url
 
 State = Literal["pending", "approved", "rejected", "withdrawn", "revoked"]
@@ -21,7 +21,7 @@ class BearerAuth(Document, frozen=True, tag="bearer"):
 
 
 class HeaderAuth(Document, frozen=True, tag="header"):
-    header: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$(?!\n)")]
+    header: Annotated[str, described("[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "a header's name")]
     secret: Slug
 
 
@@ -42,6 +42,7 @@ class Tool(Document, frozen=True):
 
     definition: Json
     scopes: tuple[Scope, ...] = ()
+    own_description: bool = False  # the operator's, in place of the server's
 
     @property
     def name(self) -> str:
@@ -80,6 +81,7 @@ class PeerSpec(Document, frozen=True, kw_only=True, omit_defaults=True):
     fingerprint: str
     key: Json | None = None  # the public JWK that verified the card
     key_fingerprint: str | None = None
+    claimed_keys: tuple[str, ...] = ()  # the `kid` of each signature that we cannot verify
 
 
 def entry_digest(kind: Kind, name: str, version: str, content: Any) -> str:

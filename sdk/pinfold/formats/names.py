@@ -5,18 +5,26 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, NamedTuple, cast, get_args
 
-from msgspec import Meta
-
 from pinfold.errors import InvalidInputError
+from pinfold.formats.canonical import described
 
 Kind = Literal["agent", "route", "peer"]
 
-# `$` also matches before a final newline, hence the look-ahead.
-Slug = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$(?!\n)")]
-Digest = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$(?!\n)")]
-Text = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]+$(?!\n)")]
-Url = Annotated[str, Meta(max_length=2048, pattern=r"^https?://[^\x00-\x20\x7f]+$(?!\n)")]
-Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]{1,128}$(?!\n)")]  # RFC 6749, section 3.3
+Slug = Annotated[
+    str,
+    described(
+        "[A-Za-z0-9][A-Za-z0-9._-]{0,62}",
+        "up to 63 letters, digits, `.`, `_` and `-`, starting with a letter or a digit",
+    ),
+]
+Digest = Annotated[str, described("sha256:[0-9a-f]{64}", "`sha256:` and 64 hexadecimal digits")]
+Text = Annotated[str, described(r"[^\x00-\x1f\x7f]+", "text on one line", max_length=256)]
+Url = Annotated[
+    str, described(r"https?://[^\x00-\x20\x7f]+", "an http or https URL", max_length=2048)
+]
+Scope = Annotated[  # RFC 6749, section 3.3
+    str, described(r"[!#-\[\]-~]{1,128}", "a scope: ASCII without spaces, quotes or backslashes")
+]
 
 
 def fold(name: str) -> str:

@@ -133,7 +133,8 @@ class BackendRecord(Struct, frozen=True, kw_only=True):
     version: str
     digest: str
     spec: RouteSpec
-    suspended: tuple[str, ...] = ()
+    suspended: tuple[str, ...] = ()  # tools that are gone, or whose schemas changed
+    reworded: tuple[str, ...] = ()  # tools whose text at the upstream is not the approved text
     drains_until: float | None = None  # None for the current version
 
 

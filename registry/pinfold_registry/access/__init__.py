@@ -1,0 +1,1 @@
+"""Who may do what: tenants and their policy, tokens, publisher keys and gateways."""

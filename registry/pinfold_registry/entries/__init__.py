@@ -1,0 +1,1 @@
+"""Agents, routes and peers, from submission to revocation."""

@@ -1,0 +1,217 @@
+"""`apply` and `export`: a batch of ordinary submissions, all or nothing."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from pinfold.errors import InvalidInputError, PinfoldError
+from pinfold.formats.api import (
+    Applied,
+    Batch,
+    Identity,
+    KeySubmission,
+    Page,
+    PeerSubmission,
+    Planned,
+    Resource,
+    RouteSubmission,
+)
+from pinfold.formats.canonical import structure
+from pinfold.formats.cards import Card
+from pinfold.formats.entries import PeerSpec, RouteSpec
+from pinfold.formats.keys import PublicKey
+from pinfold.formats.names import permits
+from pinfold.formats.policy import Policy
+from pinfold_registry.access.publishers import add_key, find_key, trusted_keys
+from pinfold_registry.access.roles import check_name, require
+from pinfold_registry.access.tenants import read_policy
+from pinfold_registry.entries.decide import record_decision
+from pinfold_registry.entries.drafts import Draft, choice_of, options_of
+from pinfold_registry.entries.fetch import CONCURRENT_FETCHES, prepare_peer, prepare_route
+from pinfold_registry.entries.ledger import Ledger, open_ledger
+from pinfold_registry.entries.lifecycle import Verdict, Version, family_of, move
+from pinfold_registry.entries.queries import read_contents
+from pinfold_registry.entries.submit import (
+    Publishers,
+    card_digest,
+    lost_revocations,
+    submit_card,
+    submit_draft,
+)
+from pinfold_registry.outbound.client import Outbound
+from pinfold_registry.storage.commit import Commit
+from pinfold_registry.storage.paging import Paging
+from pinfold_registry.storage.store import Store
+from pinfold_registry.storage.tables import entries
+
+SHOWN_PROBLEMS = 100
+
+
+class Problems:
+    """Gathers what is wrong with each resource, so that one answer lists it all."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._resources = batch.resources
+        self._found: dict[int, PinfoldError] = {}
+
+    @contextmanager
+    def of(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except PinfoldError as error:
+            self._found[index] = error
+
+    def check(self) -> None:
+        if not self._found:
+            return
+        lines = [
+            f"{self._resources[index].source or f'resource {index + 1}'}: {error}"
+            for index, error in sorted(self._found.items())[:SHOWN_PROBLEMS]
+        ]
+        if len(self._found) > SHOWN_PROBLEMS:
+            lines.append(f"and {len(self._found) - SHOWN_PROBLEMS:,} more")
+        raise InvalidInputError("nothing was submitted", lines)
+
+
+async def apply_batch(store: Store, outbound: Outbound, actor: Identity, batch: Batch) -> Applied:
+    policy = await store.read(read_policy, actor.tenant)
+    problems = Problems(batch)
+    drafts: dict[int, Draft] = {}
+    remote = ((i, r) for i, r in enumerate(batch.resources) if r.kind in ("route", "peer"))
+
+    async def prepare() -> None:
+        for index, resource in remote:
+            with problems.of(index):
+                drafts[index] = await _draft(outbound, actor, policy, resource)
+
+    await asyncio.gather(*(prepare() for _ in range(CONCURRENT_FETCHES)))
+    plan, _ = await store.write(
+        actor, lambda commit: _apply(commit, batch, drafts, problems), dry_run=batch.dry_run
+    )
+    return Applied(plan, batch.dry_run)
+
+
+async def _draft(outbound: Outbound, actor: Identity, policy: Policy, resource: Resource) -> Draft:
+    if resource.kind == "peer":
+        peer = structure(resource.body, PeerSubmission, "the peer")
+        return await prepare_peer(outbound, policy, peer)
+    route = structure(resource.body, RouteSubmission, "the route")
+    check_name(actor, route.name)
+    return await prepare_route(outbound, actor.tenant, policy, route)
+
+
+def _apply(
+    commit: Commit, batch: Batch, drafts: dict[int, Draft], problems: Problems
+) -> list[Planned]:
+    plan: dict[int, Planned] = {}
+    declared: dict[str, Version] = {}
+    with open_ledger(commit) as ledger:
+        for index, resource in enumerate(batch.resources):
+            if resource.kind == "key":
+                with problems.of(index):
+                    plan[index] = _apply_key(ledger, resource)
+
+        publishers = Publishers(commit.connection, commit.tenant)
+        cards: dict[int, Card] = {}
+        for index, resource in enumerate(batch.resources):
+            if resource.kind == "agent":
+                with problems.of(index):
+                    cards[index] = publishers.verify(resource.body)
+        revoked = lost_revocations(ledger, list(cards.values()))
+        ledger.load(family_of("agent", card.name) for card in cards.values())
+        ledger.load_contents(card_digest(card) for card in cards.values())
+        ledger.load(family_of(draft.kind, draft.name) for draft in drafts.values())
+
+        first: dict[tuple[str, str], Draft] = {}
+        for index in sorted(cards | drafts):
+            with problems.of(index):
+                if draft := drafts.get(index):
+                    if first.setdefault((draft.kind, draft.name), draft).spec != draft.spec:
+                        raise InvalidInputError(f"{draft.kind}/{draft.name} is declared twice")
+                    entry, outcome = submit_draft(ledger, draft)
+                else:
+                    entry, outcome = submit_card(ledger, cards[index], publishers, revoked)
+                declared[entry.digest], plan[index] = entry, _planned(outcome, entry)
+        problems.check()
+        gone = _prune(ledger, declared) if batch.prune else []
+    return [plan[index] for index in sorted(plan)] + [_planned("withdraw", e) for e in gone]
+
+
+def _apply_key(ledger: Ledger, resource: Resource) -> Planned:
+    submission = structure(resource.body, KeySubmission, "the key")
+    known = find_key(ledger.commit, PublicKey.from_jwk(submission.jwk).id)
+    if known and known.state != "revoked" and known.names == list(submission.names):
+        return Planned("unchanged", "key", known.id, state=known.state)
+    require(ledger.commit.actor, "administer")
+    key = add_key(ledger, submission)
+    return Planned("update" if known else "add", "key", key.id, state=key.state)
+
+
+def _prune(ledger: Ledger, declared: dict[str, Version]) -> list[Version]:
+    """Withdraw what is served and no longer declared: for a publisher, only what it submitted."""
+    commit, actor = ledger.commit, ledger.commit.actor
+    mine = [] if actor.role == "admin" else [entries.c.submitted_by == actor.name]
+    # While a name's successor waits for review, what is served now stays.
+    waiting = {entry.family for entry in declared.values() if entry.state != "approved"}
+    verdict = Verdict(actor.name, commit.now)
+    gone = [
+        move(entry, "withdrawn", verdict, "by hand")
+        for entry in ledger.load_where(entries.c.state == "approved", *mine)
+        if entry.digest not in declared
+        and entry.family not in waiting
+        and permits(actor.names, entry.name)
+    ]
+    record_decision(ledger, gone, "no longer declared")
+    return gone
+
+
+def _planned(action: Any, entry: Version) -> Planned:
+    return Planned(action, entry.kind, entry.name, entry.version, entry.digest, entry.state)
+
+
+def export_resources(connection: Connection, tenant: str, paging: Paging) -> Page[Resource]:
+    """The keys, then what is approved or waits: of a route or a peer, one version."""
+    other = entries.alias()
+    replaced = (
+        select(other.c.number)
+        .where(other.c.tenant == tenant, other.c.family == entries.c.family)
+        .where(
+            (other.c.state == "approved")
+            | ((other.c.state == "pending") & (other.c.number > entries.c.number))
+        )
+        .exists()
+    )
+    waits = (entries.c.state == "pending") & ((entries.c.kind == "agent") | ~replaced)
+    query = select(entries).where(
+        entries.c.tenant == tenant, (entries.c.state == "approved") | waits
+    )
+    page = paging.page(connection, query, entries.c.number, Version)
+    bodies = read_contents(connection, tenant, (entry.digest for entry in page.items))
+    keys = [] if paging.cursor else trusted_keys(connection, tenant)
+    return Page(
+        [Resource("key", {"jwk": key.jwk, "names": key.names}) for key in keys]
+        + [Resource(e.kind, _submission(e, bodies[e.digest])) for e in page.items],
+        page.next,
+    )
+
+
+def _submission(entry: Version, content: bytes) -> Any:
+    if entry.kind == "agent":
+        return msgspec.json.decode(content)
+    if entry.kind == "peer":
+        peer = msgspec.json.decode(content, type=PeerSpec)
+        return msgspec.to_builtins(PeerSubmission(url=peer.url, key=peer.key, card=peer.card))
+    spec = msgspec.json.decode(content, type=RouteSpec)
+    choices = [choice_of(tool) for tool in spec.tools]
+    route = RouteSubmission(
+        **options_of(spec),
+        name=entry.name,
+        tools=tuple(c if c.scopes or c.description is not None else c.name for c in choices),
+        definitions=[tool.definition for tool in spec.tools] if spec.protocol == "mcp" else None,
+        instructions=spec.instructions,
+    )
+    return msgspec.to_builtins(route)

@@ -1,0 +1,141 @@
+"""The entries that one transaction works on: read in bulk, changed in memory, written in bulk."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+
+from pinfold.errors import LimitError
+from pinfold.formats.limits import SERVED_ENTRIES
+from pinfold_registry.entries.lifecycle import Family, Version
+from pinfold_registry.entries.projection import project
+from pinfold_registry.entries.queries import read_contents, read_families
+from pinfold_registry.storage.commit import Commit
+from pinfold_registry.storage.tables import contents, entries, spent_versions
+
+_UPDATE_ENTRY = update(entries).where(
+    entries.c.tenant == bindparam("owner"), entries.c.digest == bindparam("of")
+)
+_UPDATE_CONTENT = update(contents).where(
+    contents.c.tenant == bindparam("owner"), contents.c.digest == bindparam("of")
+)
+_FIXED = ("number", "family", "kind", "name", "version", "digest")
+
+
+class Ledger:
+    def __init__(self, commit: Commit) -> None:
+        self.commit = commit
+        self._families: dict[str, Family] = {}
+        self._served_before = 0
+        self._contents: dict[str, bytes] = {}
+        self._new: dict[str, str] = {}  # digest to search words
+        self._changed: dict[str, Version] = {}
+        self._signed_again: set[str] = set()
+
+    def load(self, families: Iterable[str]) -> None:
+        wanted = set(families) - self._families.keys()
+        found = read_families(self.commit.connection, self.commit.tenant, wanted)
+        self._families |= found
+        self._served_before += _served(found.values())
+
+    def load_where(self, *conditions: ColumnElement[bool]) -> list[Version]:
+        """The entries that meet the conditions as stored, with their families loaded."""
+        query = select(entries.c.digest, entries.c.family).where(
+            entries.c.tenant == self.commit.tenant, *conditions
+        )
+        found = dict(self.commit.connection.execute(query).all())
+        families = dict.fromkeys(found.values())
+        self.load(families)
+        return [v for f in families for v in self._families[f].versions if v.digest in found]
+
+    def family(self, key: str) -> Family:
+        self.load([key])
+        return self._families[key]
+
+    def content(self, entry: Version) -> bytes:
+        self.load_contents([entry.digest])
+        return self._contents[entry.digest]
+
+    def load_contents(self, digests: Iterable[str]) -> None:
+        wanted = [digest for digest in digests if digest not in self._contents]
+        self._contents |= read_contents(self.commit.connection, self.commit.tenant, wanted)
+
+    def next_version(self, key: str) -> str:
+        query = select(func.max(spent_versions.c.version)).where(
+            spent_versions.c.tenant == self.commit.tenant, spent_versions.c.family == key
+        )
+        spent = self.commit.connection.scalar(query) or 0
+        return str(1 + max([spent, *(int(v.version) for v in self.family(key).versions)]))
+
+    def add(self, content: bytes, words: str, **fields: Any) -> Version:
+        self.commit.entries += 1
+        entry = Version(
+            number=self.commit.entries,
+            submitted_by=self.commit.actor.name,
+            submitted_at=self.commit.now,
+            **fields,
+        )
+        self.family(entry.family).versions.append(entry)
+        self._contents[entry.digest], self._new[entry.digest] = content, words
+        self.touch([entry])
+        return entry
+
+    def replace_signatures(self, entry: Version, document: bytes, signers: Iterable[str]) -> None:
+        entry.signers, self._contents[entry.digest] = sorted(signers), document
+        self._signed_again.add(entry.digest)
+        self.touch([entry])
+
+    def touch(self, changed: Iterable[Version]) -> None:
+        self._changed |= {entry.digest: entry for entry in changed}
+
+    def flush(self) -> None:
+        growth = _served(self._families.values()) - self._served_before
+        self.commit.served += growth
+        if growth > 0 and self.commit.served > SERVED_ENTRIES:
+            raise LimitError(f"a tenant serves at most {SERVED_ENTRIES:,} entries")
+        self._write_rows()
+        self.load_contents(e.digest for e in self._changed.values() if e.state == "approved")
+        by_family = defaultdict(list)
+        for entry in self._changed.values():
+            by_family[entry.family].append(entry)
+        for key, changed in by_family.items():
+            for view, record_key, record in project(self._families[key], changed, self.content):
+                self.commit.put(view, record_key, record)
+
+    def _write_rows(self) -> None:
+        connection, tenant = self.commit.connection, self.commit.tenant
+        # The approved ones go last, since the database allows a route one at any moment.
+        changed = sorted(self._changed.values(), key=lambda entry: entry.state == "approved")
+        if old := [entry for entry in changed if entry.digest not in self._new]:
+            rows = [
+                {k: v for k, v in asdict(entry).items() if k not in _FIXED}
+                | {"owner": tenant, "of": entry.digest}
+                for entry in old
+            ]
+            connection.execute(_UPDATE_ENTRY, rows)
+        if new := [entry for entry in changed if entry.digest in self._new]:
+            connection.execute(insert(entries), [asdict(e) | {"tenant": tenant} for e in new])
+            rows = [
+                {"tenant": tenant, "digest": digest, "words": words, "body": self._contents[digest]}
+                for digest, words in self._new.items()
+            ]
+            connection.execute(insert(contents), rows)
+        if self._signed_again:
+            rows = [
+                {"owner": tenant, "of": d, "body": self._contents[d]} for d in self._signed_again
+            ]
+            connection.execute(_UPDATE_CONTENT, rows)
+
+
+@contextmanager
+def open_ledger(commit: Commit) -> Iterator[Ledger]:
+    ledger = Ledger(commit)
+    yield ledger
+    ledger.flush()
+
+
+def _served(families: Iterable[Family]) -> int:
+    return sum(len(family.having("approved")) for family in families)

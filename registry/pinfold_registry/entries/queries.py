@@ -1,0 +1,125 @@
+"""Reading entries."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, select
+
+from pinfold.errors import InvalidInputError, NotFoundError
+from pinfold.formats.api import Entry, EntryDetail, Page
+from pinfold.formats.entries import State
+from pinfold.formats.names import Kind, Ref, fold
+from pinfold.formats.versions import version_key
+from pinfold_registry.entries.lifecycle import Family, Version, family_of
+from pinfold_registry.storage.database import chunks, shaped
+from pinfold_registry.storage.paging import Paging
+from pinfold_registry.storage.tables import contents, entries
+
+_OWN = entries.c.tenant == bindparam("tenant")
+_KEYS = bindparam("keys", expanding=True, type_=entries.c.digest.type)
+_FAMILIES = select(entries).where(_OWN, entries.c.family.in_(_KEYS))
+_FAMILY_OF_DIGESTS = select(entries.c.digest, entries.c.family).where(
+    _OWN, entries.c.digest.in_(_KEYS)
+)
+_CONTENTS = select(contents.c.digest, contents.c.body).where(
+    contents.c.tenant == bindparam("tenant"), contents.c.digest.in_(_KEYS)
+)
+_LISTED = select(entries.c.number, *(entries.c[name] for name in Entry.__struct_fields__))
+
+
+class EntryFilter(Struct, frozen=True, kw_only=True):
+    kind: Kind | None = None
+    state: State | None = None
+    name: str | None = None
+    labels: list[str] = []  # each is `key=value`
+    words: str | None = None  # all must be in the name, the description, the skills or the tools
+
+
+def as_entries(versions: Iterable[Version]) -> list[Entry]:
+    return shaped(versions, Entry)
+
+
+def read_families(connection: Connection, tenant: str, keys: Iterable[str]) -> dict[str, Family]:
+    families = {key: Family() for key in keys}
+    for chunk in chunks(families):
+        rows = connection.execute(_FAMILIES, {"tenant": tenant, "keys": chunk})
+        for entry in sorted(shaped(rows, Version), key=lambda version: version.number):
+            families[entry.family].versions.append(entry)
+    return families
+
+
+def read_contents(connection: Connection, tenant: str, digests: Iterable[str]) -> dict[str, bytes]:
+    return {
+        digest: body
+        for chunk in chunks(digests)
+        for digest, body in connection.execute(_CONTENTS, {"tenant": tenant, "keys": chunk})
+    }
+
+
+class References:
+    """Finds what references and digests stand for, reading each family once."""
+
+    def __init__(self, connection: Connection, tenant: str, texts: Iterable[str]) -> None:
+        self._readings = {t: None if t.startswith("sha256:") else Ref.readings(t) for t in texts}
+        digests = [text for text, readings in self._readings.items() if readings is None]
+        self._family_of = {
+            digest: family
+            for chunk in chunks(digests)
+            for digest, family in connection.execute(
+                _FAMILY_OF_DIGESTS, {"tenant": tenant, "keys": chunk}
+            )
+        }
+        named = (ref for readings in self._readings.values() for ref in readings or ())
+        self.families = {*self._family_of.values(), *(family_of(r.kind, r.name) for r in named)}
+
+    def find(self, text: str, families: dict[str, Family]) -> tuple[list[Version], bool]:
+        """The versions, newest first, and whether the text named one exactly."""
+        if text in self._family_of:
+            return [v for v in families[self._family_of[text]].versions if v.digest == text], True
+        for ref in self._readings[text] or ():
+            versions = families[family_of(ref.kind, ref.name)].versions
+            named = [v for v in versions if (v.kind, v.name) == (ref.kind, ref.name)]
+            if found := [v for v in named if ref.version in (None, v.version)]:
+                found.sort(key=lambda entry: version_key(entry.version), reverse=True)
+                return found, ref.version is not None
+        raise NotFoundError(f"there is no {text}")
+
+
+def look_up(connection: Connection, tenant: str, texts: list[str]) -> list[Version]:
+    references = References(connection, tenant, texts)
+    families = read_families(connection, tenant, references.families)
+    found = {v.digest: v for text in texts for v in references.find(text, families)[0]}
+    return list(found.values())
+
+
+def show_entry(connection: Connection, tenant: str, digest: str) -> EntryDetail:
+    [entry] = look_up(connection, tenant, [digest])
+    content = msgspec.json.decode(read_contents(connection, tenant, [digest])[digest])
+    return shaped([msgspec.structs.asdict(entry) | {"content": content}], EntryDetail)[0]
+
+
+def list_entries(
+    connection: Connection, tenant: str, where: EntryFilter, paging: Paging
+) -> Page[Entry]:
+    query = _LISTED.where(entries.c.tenant == tenant)
+    if where.kind:
+        query = query.where(entries.c.kind == where.kind)
+    if where.state:
+        query = query.where(entries.c.state == where.state)
+    if where.name:
+        families = [family_of(kind, where.name) for kind in ("agent", "route")]
+        query = query.where(entries.c.family.in_(families), entries.c.name == where.name)
+    for label in where.labels:
+        key, equals, value = label.partition("=")
+        if not (equals and key.isascii() and key.translate(_PUNCTUATION).isalnum()):
+            raise InvalidInputError(f"the label filter {label!r} is not key=value")
+        query = query.where(entries.c.labels[key].as_string() == value)
+    if words := fold(where.words or "").split():
+        query = query.join(contents).where(
+            *(contents.c.words.contains(word, autoescape=True) for word in words[:32])
+        )
+    return paging.page(connection, query, entries.c.number, Entry)
+
+
+_PUNCTUATION = str.maketrans("", "", "._-")

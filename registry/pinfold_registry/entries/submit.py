@@ -1,0 +1,177 @@
+"""Submitting entries. To submit the same thing again changes nothing."""
+
+import time
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+from sqlalchemy import Connection
+
+from pinfold.errors import ConflictError, InvalidInputError, RevokedError, VerificationError
+from pinfold.formats.canonical import Json
+from pinfold.formats.cards import Card, merge_signatures, read_card, verify_card
+from pinfold.formats.entries import RouteSpec, entry_digest
+from pinfold.formats.keys import PublicKey
+from pinfold.formats.names import Kind, permits
+from pinfold.formats.records import revocation_key
+from pinfold.formats.versions import version_key
+from pinfold_registry.access.publishers import trusted_keys
+from pinfold_registry.access.roles import check_name
+from pinfold_registry.entries.drafts import Draft, card_words
+from pinfold_registry.entries.ledger import Ledger
+from pinfold_registry.entries.lifecycle import Family, Verdict, Version, family_of
+from pinfold_registry.outbound.addresses import check_endpoint, check_route
+from pinfold_registry.storage.audit import Act
+from pinfold_registry.storage.commit import system
+from pinfold_registry.storage.records import live_keys
+
+Outcome = Literal["submit", "update", "unchanged"]
+
+# What must be as approved before, for policy to approve a card's new version by itself.
+_REVIEWED = (
+    "supportedInterfaces",
+    "securitySchemes",
+    "securityRequirements",
+    "capabilities",
+    "skills",
+)
+
+
+class Publishers:
+    """The tenant's publisher keys, as they stand in this transaction."""
+
+    def __init__(self, connection: Connection, tenant: str) -> None:
+        self._keys = trusted_keys(connection, tenant)
+        self.active = {key.id for key in self._keys if key.state == "active"}
+
+    @cached_property
+    def _parsed(self) -> dict[str, PublicKey]:
+        return {key.id: PublicKey.from_jwk(key.jwk) for key in self._keys}
+
+    def verify(self, document: Json) -> Card:
+        name = document.get("name")
+        if not isinstance(name, str):
+            read_card(document)  # says all that is wrong with it
+            raise InvalidInputError("the card has no name")
+        keys = [self._parsed[key.id] for key in self._keys if permits(key.names, name)]
+        if not keys:
+            read_card(document)
+            raise VerificationError(
+                f"no publisher key is trusted for the name {name!r}: "
+                "an admin adds one with `pinfold key add FILE --names PATTERN`"
+            )
+        return verify_card(document, keys, now=time.time())
+
+
+def card_digest(card: Card) -> str:
+    return entry_digest("agent", card.name, card.version, card.fingerprint)
+
+
+def lost_revocations(ledger: Ledger, cards: list[Card]) -> set[str]:
+    """The digests among these that are revoked, though a restore may have lost their entries."""
+    keys = [revocation_key("agent", card.name, card_digest(card)) for card in cards]
+    found = live_keys(ledger.commit.connection, ledger.commit.tenant, "gateway", keys)
+    return {key.rpartition("@")[2] for key in found}
+
+
+def submit_card(
+    ledger: Ledger, card: Card, publishers: Publishers, revoked: set[str]
+) -> tuple[Version, Outcome]:
+    commit, digest = ledger.commit, card_digest(card)
+    key, family = _family(ledger, "agent", card.name)
+    if known := next((v for v in family.versions if v.version == card.version), None):
+        if known.digest != digest:
+            raise ConflictError(
+                f"{known.ref} exists with other content: give the card a new version"
+            )
+        return known, _add_signatures(ledger, known, card, publishers)
+    if digest in revoked:
+        raise RevokedError(f"agent/{card.name}@{card.version} is revoked, which is final")
+    if publishers.active.isdisjoint(card.signers):
+        raise VerificationError("only a retired key signs this card: sign it with a current one")
+    for endpoint in card.endpoints:
+        check_endpoint(endpoint, commit.policy)
+    entry = ledger.add(
+        msgspec.json.encode(card.document),
+        card_words(card),
+        family=key,
+        kind="agent",
+        name=card.name,
+        version=card.version,
+        digest=digest,
+        content_hash=card.fingerprint,
+        description=card.description,
+        signers=sorted(card.signers),
+    )
+    commit.record(Act.SUBMIT, entry.ref, digest=digest, signers=entry.signers)
+    if commit.policy.auto_approve_cards:
+        _approve_if_routine(ledger, family, entry, card)
+    return entry, "submit"
+
+
+def submit_draft(ledger: Ledger, draft: Draft) -> tuple[Version, Outcome]:
+    commit = ledger.commit
+    key, family = _family(ledger, draft.kind, draft.name)
+    for known in family.having("approved") + family.having("pending"):
+        if known.content_hash == draft.content_hash:
+            return known, "unchanged"
+    if isinstance(draft.spec, RouteSpec):
+        check_route(draft.spec, commit.policy)
+    for endpoint in draft.endpoints:
+        check_endpoint(endpoint, commit.policy)
+    version = ledger.next_version(key)
+    entry = ledger.add(
+        msgspec.json.encode(draft.spec),
+        draft.words,
+        family=key,
+        kind=draft.kind,
+        name=draft.name,
+        version=version,
+        digest=entry_digest(draft.kind, draft.name, version, draft.digested),
+        content_hash=draft.content_hash,
+        description=draft.description,
+        labels=draft.labels,
+    )
+    commit.record(Act.SUBMIT, entry.ref, digest=entry.digest)
+    return entry, "submit"
+
+
+def _family(ledger: Ledger, kind: Kind, name: str) -> tuple[str, Family]:
+    check_name(ledger.commit.actor, name)
+    key = family_of(kind, name)
+    family = ledger.family(key)
+    for first in family.versions[:1]:
+        if first.name != name:
+            raise ConflictError(
+                f"the name {name!a} differs from the existing {first.name!a} "
+                "only in case or Unicode form"
+            )
+        if first.kind != kind:
+            raise ConflictError(f"the name {name!r} belongs to {first.kind}/{name}")
+    return key, family
+
+
+def _add_signatures(ledger: Ledger, entry: Version, card: Card, publishers: Publishers) -> Outcome:
+    if publishers.active.isdisjoint(card.signers) or entry.state in ("revoked", "rejected"):
+        return "unchanged"
+    stored = msgspec.json.decode(ledger.content(entry))
+    document = merge_signatures(stored, card.document)
+    if document == stored and set(card.signers) <= set(entry.signers):
+        return "unchanged"
+    merged = publishers.verify(document)
+    ledger.replace_signatures(entry, msgspec.json.encode(merged.document), merged.signers)
+    ledger.commit.record(Act.SIGN, entry.ref, digest=entry.digest, signers=entry.signers)
+    return "update"
+
+
+def _approve_if_routine(ledger: Ledger, family: Family, entry: Version, card: Card) -> None:
+    approved = family.having("approved")
+    current = max(approved, key=lambda version: version_key(version.version), default=None)
+    if current is None or not set(entry.signers) <= set(current.signers):
+        return
+    before = read_card(msgspec.json.decode(ledger.content(current))).content
+    if all(before.get(member) == card.content.get(member) for member in _REVIEWED):
+        commit, policy = ledger.commit, system(ledger.commit.tenant, "policy")
+        ledger.touch(family.serve(entry, Verdict(policy.name, commit.now)))
+        reason = f"its key, endpoints, security and skills are those of {current.ref}"
+        commit.record(Act.APPROVE, entry.ref, digest=entry.digest, reason=reason, by=policy)

@@ -1,0 +1,1 @@
+"""What clients follow: roots, signed heads and the history of the views."""

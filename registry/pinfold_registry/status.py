@@ -1,0 +1,42 @@
+"""How a tenant stands: what waits, what drifted, and how far behind its gateways are."""
+
+import time
+
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+
+from pinfold.formats.api import Status
+from pinfold_registry.access.gateways import list_gateways
+from pinfold_registry.access.tenants import read_head
+from pinfold_registry.snapshots.roots import trust_root
+from pinfold_registry.storage.database import shaped
+from pinfold_registry.storage.tables import entries, outbox, tenants
+
+
+def read_status(connection: Connection, tenant: str) -> Status:
+    def count(*conditions: ColumnElement[bool]) -> int:
+        query = select(func.count()).where(entries.c.tenant == tenant, *conditions)
+        return connection.scalars(query).one()
+
+    served = entries.c.state == "approved"
+    unpublished = select(func.count(), func.min(outbox.c.created_at)).where(
+        outbox.c.tenant == tenant
+    )
+    events, oldest = connection.execute(unpublished).one()
+    head = read_head(connection, tenant)
+    status = {
+        "tenant": tenant,
+        "trust_root": trust_root(connection),
+        "epoch": head.epoch,
+        "revision": head.revision,
+        "forked": connection.scalar(select(tenants.c.forked).filter_by(name=tenant)),
+        "now": time.time(),
+        "pending": count(entries.c.state == "pending"),
+        "drifted": count(
+            served, entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
+        ),
+        "failing_probes": count(served, entries.c.probe_error.is_not(None)),
+        "outbox": events,
+        "oldest_event_at": oldest,
+        "gateways": list_gateways(connection, tenant),
+    }
+    return shaped([status], Status)[0]

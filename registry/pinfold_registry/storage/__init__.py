@@ -1,0 +1,1 @@
+"""The database, and the one transaction through which everything is written."""

@@ -1,0 +1,63 @@
+"""What handlers work with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from litestar import Request
+from sqlalchemy import Connection
+
+from pinfold.formats.api import Identity
+from pinfold_registry.access.authentication import Authenticator
+from pinfold_registry.outbound.client import Outbound
+from pinfold_registry.outbound.jwts import JwtVerifier
+from pinfold_registry.snapshots.feed import Feed, Feeds
+from pinfold_registry.storage.commit import Commit
+from pinfold_registry.storage.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+AnyRequest = Request[Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class Services:
+    store: Store
+    outbound: Outbound
+    jwts: JwtVerifier
+    authenticator: Authenticator
+    feeds: Feeds
+
+    @staticmethod
+    def of(request: AnyRequest) -> "Services":
+        services: Services = request.app.state["services"]
+        return services
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An authenticated request. Its reads and writes are for the credential's tenant only."""
+
+    services: Services
+    request: AnyRequest
+    actor: Identity
+    revision_id: str
+
+    @property
+    def feed(self) -> Feed:
+        return self.services.feeds[self.actor.tenant]
+
+    async def read(
+        self, query: Callable[Concatenate[Connection, str, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.services.store.read(query, self.actor.tenant, *args, **kwargs)
+
+    async def write(self, change: Callable[[Commit], T], *, dry_run: bool = False) -> T:
+        result, _ = await self.services.store.write(self.actor, change, dry_run=dry_run)
+        return result
+
+
+def bearer_token(request: AnyRequest) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
