@@ -99,3 +99,27 @@ def redis_url():
 
     with Redis() as server:
         yield server.url
+
+
+@pytest.fixture(scope="module")
+def dev():
+    """A running `pinfold dev`, shared by a module's tests: give entries names of their own."""
+    from tests.support.deployments import Dev
+
+    with Dev() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def _module_cluster():
+    from tests.support.deployments import Cluster
+
+    with Cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(_module_cluster):
+    """The production set-up, shared by a module's tests, and healed before each of them."""
+    _module_cluster.heal()
+    return _module_cluster

@@ -1,5 +1,12 @@
 """An A2A agent and an MCP server, each made with its protocol's official SDK."""
 
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import uvicorn
 from a2a.helpers import new_text_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
@@ -12,6 +19,13 @@ from mcp.server.mcpserver import MCPServer
 from starlette.applications import Starlette
 
 from pinfold.formats.canonical import Json
+from pinfold_reconciler.demo.cards import trip_planner
+
+
+class Examples(NamedTuple):
+    agent_url: str
+    mcp_url: str
+    card: Json
 
 
 class TripPlanner(AgentExecutor):
@@ -45,3 +59,22 @@ def bookings_app() -> Starlette:
         return f"Booking {id} is cancelled."
 
     return server.streamable_http_app()
+
+
+@asynccontextmanager
+async def serving_examples(port: int) -> AsyncIterator[Examples]:
+    """Both on one loopback port."""
+    url = f"http://127.0.0.1:{port}/"
+    examples = Examples(url, f"{url}mcp", trip_planner(url))
+    app = bookings_app()
+    app.routes.extend(agent_app(examples.card, TripPlanner()).routes)
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        # In a thread, uvicorn leaves the process's signals alone.
+        serving = asyncio.create_task(asyncio.to_thread(server.run, [listener]))
+        try:
+            yield examples
+        finally:
+            server.should_exit = True
+            await serving
