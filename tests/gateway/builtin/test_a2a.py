@@ -133,3 +133,12 @@ async def test_an_agents_error_loses_its_address(rig, scripted):
     scripted.answer({"error": {"message": f"nothing at {scripted.url}"}}, 404)
     reply = await rig.send("/a2a/trips/tasks/x", method="GET")
     assert (reply.status, reply.error) == (404, {"message": "nothing at [upstream]"})
+
+
+async def test_a_path_may_name_the_tenant_of_the_card_and_no_other(rig, scripted):
+    document = trip_planner(scripted.url)
+    document["supportedInterfaces"][0]["tenant"] = "acme"
+    await rig.add_agent(document, scripted.url)
+    for tenant, status in (("acme", 200), ("rival", 404)):
+        assert (await rig.send(f"/a2a/trips/{tenant}/message:send", {})).status == status
+    assert [request.path for request, _ in scripted.requests] == ["/inner/acme/message:send"]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from pinfold.errors import UnavailableError, UpstreamError
+from pinfold.errors import RevokedError, UnavailableError, UpstreamError
 from pinfold.formats.entries import BearerAuth
 from pinfold.formats.limits import TOOL_CALL_BYTES
 from pinfold.formats.mcp import REFUSAL_CODES, REFUSAL_HEADER, SERVER_META, STATELESS_REVISION
@@ -117,7 +117,11 @@ async def test_an_upstreams_failure_names_no_address_and_is_never_our_401(
 
 
 async def test_a_tools_error_passes_without_the_address_or_our_mark(rig, scripted):
-    said = error(f"no booking at {scripted.url}", data={"host": [scripted.address]})
+    said = error(
+        f"no booking at {scripted.url}",
+        REFUSAL_CODES[RevokedError],
+        data={"host": [scripted.address]},
+    )
     scripted.answer(said, headers={REFUSAL_HEADER: "1"})
     reply = await rig.send("/mcp/r", call())
     assert reply.messages == [error("no booking at [upstream]", data={"host": ["[upstream]"]})]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given, settings
@@ -16,6 +17,7 @@ from pinfold.formats.policy import Policy
 from pinfold.testing.publisher import Publisher
 from pinfold_reconciler.gateway.builtin.decision import decide, parse_target
 from pinfold_reconciler.gateway.builtin.denials import Denials
+from pinfold_reconciler.gateway.builtin.messages import parse_message
 from pinfold_reconciler.gateway.builtin.refusals import Refusal
 from pinfold_reconciler.gateway.builtin.rules import Rules
 from pinfold_reconciler.gateway.builtin.seals import Seals
@@ -43,6 +45,8 @@ async def test_no_other_spelling_of_a_call_gets_past(rig, scripted):
         ("not_json", edited('"name": "echo"', '"name": "echo", "n\\u0061me": "cancel_booking"')),
         ("not_json", edited('"text": "hi"', '"text": 7, "text": "hi"')),
         ("not_json", edited('"hi"', '"\\ud800"')),
+        ("not_json", edited('"text": "hi"', '"text": 7, "text": "\\u003A"')),
+        ("not_json", edited('"id": 1', '"id": 1, "id": 2')),
         ("not_json", edited('"hi"', "NaN")),
         ("not_json", ECHO.encode("utf-16")),
         ("not_json", b""),
@@ -80,16 +84,7 @@ async def test_no_other_spelling_of_a_call_gets_past(rig, scripted):
 
 async def test_no_path_but_the_routes_own_leads_to_its_upstream(rig, scripted):
     await rig.add_route("r", scripted.url)
-    for path in [
-        "/mcp/r/../x",
-        "/mcp/r/x",
-        "/mcp/r%2F..",
-        "/mcp//r",
-        "/mcp/r@1@2",
-        "/mcp/r@01",
-        "/mcp/R",
-        "/mcp/r;x",
-    ]:
+    for name in ("r/../x", "r/x", "r%2F..", "/r", "r@1@2", "r@01", "R", "r;x"):
         assert (await rig.send(f"/mcp/{name}", call())).status == 404, name
     assert (await rig.send("/mcp/r", call(), method="PUT")).status == 405
     assert not scripted.requests
@@ -199,3 +194,22 @@ def test_whatever_is_sent_is_refused_in_json_or_is_allowed(decide_on, body, head
     ):
         assert sent["params"]["name"] == "echo"
         assert isinstance(sent["params"]["arguments"]["text"], str)
+
+
+keys = st.sampled_from(['"a"', '"\\u0061"', '":"', '"\\u003a"', '"b"'])
+objects = st.recursive(
+    keys,
+    lambda inner: st.lists(st.tuples(keys, inner).map(" : ".join), max_size=3).map(
+        lambda members: "{" + ",".join(members) + "}"
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=200)
+@given(objects)
+def test_a_message_is_refused_exactly_when_a_key_appears_twice(value):
+    repeats = []
+    json.loads(value, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
+    with pytest.raises(Refusal, match="appears twice") if any(repeats) else nullcontext():
+        parse_message(CIMultiDict(HEADERS), edited('"hi"', value))

@@ -35,8 +35,8 @@ _METHODS = _SUBSCRIPTIONS | {
 }
 _ID = r"[\w~-][\w.~-]{0,255}"  # no escape, separator or dot segment
 _RESOURCE = re.compile(
-    rf"(?:/v1)?/(?:message:(?:send|stream)|tasks(?:/{_ID}"
-    rf"(?::cancel|:subscribe|/pushNotificationConfigs(?:/{_ID})?)?)?)",
+    rf"(?:/(?P<tenant>{_ID}))??(?:/v1)?(?P<operation>/(?:message:(?:send|stream)|tasks(?:/{_ID}"
+    rf"(?::cancel|:subscribe|/pushNotificationConfigs(?:/{_ID})?)?)?))",
     re.ASCII,
 )
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/extendedAgentCard")
@@ -55,7 +55,8 @@ def decide(rules: Rules, route: Route, request: Request) -> Forward | Answer:
         return Answer(route, "card", msgspec.json.encode(_card(rules, route, request)))
     if path in ("", "/"):
         return _json_rpc(rules, route, request)
-    if not _RESOURCE.fullmatch(path):
+    resource = _RESOURCE.fullmatch(path)
+    if not resource or (resource["tenant"] and resource["tenant"] not in _tenants(rules, route)):
         raise Refusal(Reason.unknown_path, f"{quoted(path)} is not an A2A operation")
     check_http_method(request.method, "GET", "POST", "DELETE")
     if request.body:
@@ -65,7 +66,9 @@ def decide(rules: Rules, route: Route, request: Request) -> Forward | Answer:
     for name, value in parse_qsl(request.query):
         if name.lower().replace("_", "") in _QUERY and name not in url.query:
             url = url.extend_query({name: value})
-    operation = re.sub("(tasks|Configs)/[^/:]+", r"\1/{id}", f"{request.method} {path}")
+    operation = re.sub(
+        "(tasks|Configs)/[^/:]+", r"\1/{id}", f"{request.method} {resource['operation']}"
+    )
     return _forward(route, request, url, operation, None, path.endswith(":subscribe"))
 
 
@@ -102,6 +105,11 @@ def _card(rules: Rules, route: Route, request: Request) -> Json | msgspec.Raw:
     offered = [i for i in interfaces if i["protocolBinding"] in _BINDINGS]
     carried = [i for i in offered if i["url"].rstrip("/") == route.spec.upstream.rstrip("/")]
     return content | {"supportedInterfaces": [i | {"url": here} for i in carried or offered[:1]]}
+
+
+def _tenants(rules: Rules, route: Route) -> set[str | None]:
+    """One server can host many agents, each under its tenant's name. We carry one of them."""
+    return {i.get("tenant") for i in _content(bytes(rules.card(route).card))["supportedInterfaces"]}
 
 
 @lru_cache(maxsize=64)

@@ -30,7 +30,7 @@ class Caller:
         scopes = [s for s in listed if isinstance(s, str)] if isinstance(listed, list) else []
         return cls(
             id=f"{issuer.issuer} {subject}",
-            name=f"jwt:{subject}",
+            name=f"jwt:{subject}".encode(errors="replace").decode(),
             scopes=frozenset(scopes),
             names=("*",),
             expires_at=claims["exp"],

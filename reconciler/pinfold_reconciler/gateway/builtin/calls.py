@@ -28,7 +28,10 @@ INLINE_BYTES = 64 * KIB  # a larger body is parsed and checked off the event loo
 UPKEEP_ALLOWANCE = 10  # handshakes, pings and notifications, for each call that a limit allows
 
 # A later revision may hold what these miss.
-_CURABLE = (Reason.unknown_token, Reason.unknown_route, Reason.suspended_tool)
+_CURABLE = {
+    *(Reason.unknown_token, Reason.unknown_route, Reason.drained, Reason.digest_mismatch),
+    *(Reason.unknown_tool, Reason.suspended_tool),
+}
 
 
 class Calls:

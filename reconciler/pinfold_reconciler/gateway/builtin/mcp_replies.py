@@ -14,7 +14,7 @@ from pinfold.formats import mcp as wire
 from pinfold.formats.canonical import Json
 from pinfold.formats.mcp import Event
 from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, RequestId
+from pinfold_reconciler.gateway.builtin.refusals import Refusal, RequestId
 from pinfold_reconciler.gateway.builtin.routes import Route
 from pinfold_reconciler.gateway.builtin.seals import Seals
 
@@ -32,6 +32,7 @@ _NOTIFICATIONS = {
     "notifications/resources/updated": "resources",
 }
 _HANDSHAKES = ("initialize", "server/discover")
+_OUR_CODES = set(wire.REFUSAL_CODES.values()) - {wire.INVALID_PARAMS}
 _MAX_ID_BYTES = 1024
 
 
@@ -176,7 +177,9 @@ class McpReplies:
         if "inputRequests" in result:
             questions = _decode_questions(result["inputRequests"]) or {}
             if any(question.method not in _QUESTIONS for question in questions.values()):
-                raise self._failed("asked for input of a kind that the gateway does not pass")
+                raise self._route.failure(
+                    "asked for input of a kind that the gateway does not pass"
+                )
             asked = msgspec.json.decode(result["inputRequests"])
             result = result | {"inputRequests": Raw(msgspec.json.encode(asked))}
         meta = _decode_members(result["_meta"]) if "_meta" in result else None
@@ -193,26 +196,24 @@ class McpReplies:
             known = [r for r in wire.REVISIONS if r in offer.supported_versions]
             return result | stateless_members(route) | {"supportedVersions": known}
         if offer.protocol_version not in wire.HANDSHAKE_REVISIONS:
-            raise self._failed("chose a revision of MCP that the gateway does not speak")
+            raise self._route.failure("chose a revision of MCP that the gateway does not speak")
         return result | {
             "protocolVersion": offer.protocol_version,
             "serverInfo": _server_info(route),
         }
 
     def _error(self, error: _Error) -> bytes:
+        code = wire.INTERNAL_ERROR if error.code in _OUR_CODES else error.code
         if self._method not in _HANDSHAKES:
             text, data = self._route.masked([error.message, error.data])
-            return wire.error_message(self.request_id, error.code, text, data)
+            return wire.error_message(self.request_id, code, text, data)
         data = None
         if error.code == wire.UNSUPPORTED_REVISION and isinstance(error.data, dict):
             known = [r for r in wire.REVISIONS if r in str(error.data.get("supported"))]
             asked = next((r for r in wire.REVISIONS if r == error.data.get("requested")), "")
             data = {"supported": known, "requested": asked}
         text = f"the upstream of {self._route.ref} refused {self._method}"
-        return wire.error_message(self.request_id, error.code, text, data)
-
-    def _failed(self, what: str) -> Refusal:
-        return Refusal(Reason.upstream_failed, f"the upstream of {self._route.ref} {what}")
+        return wire.error_message(self.request_id, code, text, data)
 
 
 def _server_info(route: Route) -> Json:

@@ -8,7 +8,7 @@ from multidict import MultiMapping
 
 from pinfold.errors import InvalidInputError, LimitError
 from pinfold.formats.canonical import Json, parse_json
-from pinfold.formats.limits import TOOL_CALL_BYTES
+from pinfold.formats.limits import JSON_DEPTH, TOOL_CALL_BYTES
 from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, RequestId
 
 MAX_ID_LENGTH = 256
@@ -35,15 +35,41 @@ class _Identified(Struct):
 
 
 _decode = msgspec.json.Decoder(Message).decode
+_encode = msgspec.json.Encoder().encode
 _decode_id = msgspec.json.Decoder(_Identified).decode
 
 
 def check_json(headers: MultiMapping[str], body: bytes) -> None:
+    _check_media_type(headers)
+    _check_one_reading(body)
+
+
+def parse_message(headers: MultiMapping[str], body: bytes) -> Message:
+    _check_media_type(headers)
+    try:
+        message = _decode(body)  # takes UTF-8 alone, and no lone surrogate
+    except (ValueError, RecursionError) as error:
+        _check_one_reading(body)  # which names the likelier causes better
+        if not isinstance(error, msgspec.ValidationError):
+            raise Refusal(Reason.not_json, f"the request is not JSON in UTF-8: {error}") from None
+        cause = "batches are not accepted" if body.lstrip()[:1] == b"[" else str(error)[:300]
+        raise Refusal(Reason.bad_message, f"not one JSON-RPC message: {cause}") from None
+    if not _is_plain(body, message):
+        _check_one_reading(body)
+    if problem := _problem_with(message):
+        raise Refusal(Reason.bad_message, f"not one JSON-RPC message: {problem}")
+    return message
+
+
+def _check_media_type(headers: MultiMapping[str]) -> None:
     media_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if media_type not in ("application/json", "application/a2a+json"):
         raise Refusal(Reason.media_type, "the body must be application/json")
     if headers.get("Content-Encoding", "identity").lower() != "identity":
         raise Refusal(Reason.media_type, "the body must not be compressed")
+
+
+def _check_one_reading(body: bytes) -> None:
     try:
         parse_json(body, limit=TOOL_CALL_BYTES, what="the request")
     except LimitError as error:
@@ -52,19 +78,17 @@ def check_json(headers: MultiMapping[str], body: bytes) -> None:
         raise Refusal(Reason.not_json, str(error)[:300]) from None
 
 
-def parse_message(headers: MultiMapping[str], body: bytes) -> Message:
-    check_json(headers, body)
-    try:
-        message = _decode(body)  # takes UTF-8 alone, and no lone surrogate
-    except msgspec.ValidationError as error:
-        is_batch = body.lstrip().startswith(b"[")
-        cause = "batches are not accepted" if is_batch else str(error)[:300]
-        raise Refusal(Reason.bad_message, f"not one JSON-RPC message: {cause}") from None
-    except ValueError as error:
-        raise Refusal(Reason.not_json, f"the request is not JSON in UTF-8: {error}") from None
-    if problem := _problem_with(message):
-        raise Refusal(Reason.bad_message, f"not one JSON-RPC message: {problem}")
-    return message
+def _is_plain(body: bytes, message: Message) -> bool:
+    """A quick proof, good for most messages, that no key repeats and nothing nests too deep.
+
+    A member that a later one replaced would be missing from the message, and so would its colon.
+    Only an escaped colon could make up for it.
+    """
+    return (
+        body.count(b"{") + body.count(b"[") <= JSON_DEPTH
+        and b"\\u003" not in body
+        and body.count(b":") == _encode(message).count(b":")
+    )
 
 
 def _problem_with(message: Message) -> str | None:

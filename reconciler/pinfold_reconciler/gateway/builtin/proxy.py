@@ -22,7 +22,7 @@ from pinfold_reconciler.gateway.builtin.denials import DenyFile
 from pinfold_reconciler.gateway.builtin.mirror import Mirror
 from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.seals import Seals
-from pinfold_reconciler.gateway.builtin.telemetry import Telemetry, Visit
+from pinfold_reconciler.gateway.builtin.telemetry import Telemetry, Visit, server_log
 from pinfold_reconciler.gateway.builtin.verdicts import check_http_method, trace_id
 from pinfold_reconciler.gateway.builtin.warden import Warden
 from pinfold_registry.outbound.client import Outbound
@@ -77,6 +77,8 @@ class Proxy:
                 self._handle,
                 handler_cancellation=True,  # hanging up is how the newest MCP cancels a call
                 access_log=None,
+                logger=server_log,
+                keepalive_timeout=620,  # past that of any load balancer in front
                 auto_decompress=False,
                 max_field_size=20 * KIB,  # for a JWT that lists many groups
             )

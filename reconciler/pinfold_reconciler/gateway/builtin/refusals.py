@@ -61,6 +61,7 @@ class Reason(Enum):
     tool_scope = 200, errors.NotPermittedError
     arguments = 200, errors.InvalidInputError
     upstream_unreachable = 502, errors.UnavailableError  # so the tool certainly did not run
+    upstream_declined = 400, errors.UpstreamError  # with the upstream's own status
     upstream_failed = 502, errors.UpstreamError
     upstream_silent = 504, errors.UpstreamError
     interrupted = 503, errors.UpstreamError

@@ -96,20 +96,21 @@ class Relay:
         )
 
     async def _whole(self, upstream: aiohttp.ClientResponse) -> web.StreamResponse:
-        status, replies = upstream.status, self.forward.replies
+        status, route, replies = upstream.status, self.forward.route, self.forward.replies
         if not 200 <= status < 300 and status not in _CALLERS_FAULTS:
             refused = ", refusing the gateway's credentials" if status in (401, 403) else ""
-            raise self._failed(f"answered HTTP {status}{refused}")
+            raise route.failure(f"answered HTTP {status}{refused}")
+        wait = upstream.headers.get("Retry-After", "")
+        advice = {"Retry-After": wait} if wait.isascii() and wait.isdecimal() else {}
         body = replies.body(status, await read_body(upstream, TOOL_CALL_BYTES))
         if body is None and status < 300:
-            raise self._failed("gave an answer that its protocol does not know")
+            raise route.failure("gave an answer that its protocol does not know")
         if body is None:
-            raise self._failed(f"answered HTTP {status}", status)
-        headers = replies.headers(upstream.headers)
+            message = f"the upstream of {route.ref} answered HTTP {status}"
+            raise Refusal(Reason.upstream_declined, message, status=status, headers=advice)
+        headers = replies.headers(upstream.headers) | advice
         if body:
             headers["Content-Type"] = "application/json"
-        if status == 429 and (wait := upstream.headers.get("Retry-After", "")).isdecimal():
-            headers["Retry-After"] = wait
         self._visit.status, self._visit.outcome = status, "passed"
         return web.Response(status=status, body=body, headers=headers)
 
@@ -130,7 +131,7 @@ class Relay:
             while replies.declined:
                 await self._decline(replies.declined.pop())
         if replies.is_cut_short():
-            raise self._failed("ended its stream without an answer")
+            raise self.forward.route.failure("ended its stream without an answer")
         if self._response is None:  # the usual case: one event, which needs no stream
             response = await self._begin(web.Response(body=passed, headers=headers))
             await response.write_eof()
@@ -165,10 +166,6 @@ class Relay:
             if self._request.transport:
                 self._request.transport.abort()
 
-    def _failed(self, what: str, status: int | None = None) -> Refusal:
-        message = f"the upstream of {self.forward.route.ref} {what}"
-        return Refusal(Reason.upstream_failed, message, status=status)
-
     def _explain(self, error: Exception, answered: bool) -> Refusal:
         """In words that leave out the upstream's address; the cause goes to the log."""
         route = self.forward.route
@@ -180,9 +177,9 @@ class Relay:
                 Reason.upstream_silent, f"{who} was silent for {route.spec.timeout} s"
             )
         elif answered and isinstance(error, LimitError):
-            refusal = self._failed(f"sent more than the limit of {size_text(TOOL_CALL_BYTES)}")
+            refusal = route.failure(f"sent more than the limit of {size_text(TOOL_CALL_BYTES)}")
         elif answered or type(error) is UpstreamError:
-            refusal = self._failed("broke off its answer")
+            refusal = route.failure("broke off its answer")
         else:  # no connection, no secret, or an address that policy forbids
             message = f"{who} cannot be reached; the gateway's log says why"
             refusal = Refusal(Reason.upstream_unreachable, message)

@@ -72,6 +72,9 @@ class Route:
     def is_current(self) -> bool:
         return self.served_until == math.inf
 
+    def failure(self, what: str) -> Refusal:
+        return Refusal(Reason.upstream_failed, f"the upstream of {self.ref} {what}")
+
     def masked(self, value: Any) -> Any:
         """JSON from the upstream, without the upstream's address."""
         if isinstance(value, str):

@@ -1,16 +1,16 @@
 """Who may call which route, by one snapshot and the deny file."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeVar
 
-from msgspec import Struct
 from yarl import URL
 
 from pinfold.errors import VerificationError
 from pinfold.formats import records
 from pinfold.formats.entries import selects
 from pinfold.formats.names import permits
+from pinfold.formats.plan import is_agent_revoked, own_gateway, policy_of
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import CallerRecord, CardRecord, GatewayRecord, Revocation
 from pinfold.formats.snapshot import Snapshot
@@ -20,8 +20,6 @@ from pinfold_reconciler.gateway.builtin.callers import Caller
 from pinfold_reconciler.gateway.builtin.denials import Denials
 from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, quoted
 from pinfold_reconciler.gateway.builtin.routes import Route
-
-T = TypeVar("T", bound=Struct)
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
@@ -42,10 +40,11 @@ class Rules:
 
     @cached_property
     def gateway(self) -> GatewayRecord:
-        record = self._view.get(records.own_gateway_key(self._own_hash))
-        if record is None or self._token_revoked(self._own_hash):
+        with _reading("gateway"):
+            gateway = own_gateway(self.snapshot, self._own_hash)
+        if gateway is None:
             raise Refusal(Reason.not_ready, "this gateway is not registered, or was removed")
-        return _read(record, GatewayRecord)
+        return gateway
 
     @property
     def url(self) -> str:
@@ -53,8 +52,8 @@ class Rules:
 
     @cached_property
     def policy(self) -> Policy:
-        record = self._view.get(records.POLICY)
-        return record.derive(_policy) if record else Policy()
+        with _reading("policy"):
+            return policy_of(self.snapshot)
 
     def check_origin(self, origin: str) -> None:
         """Against DNS rebinding: a browser may call from the gateway's own pages alone."""
@@ -68,7 +67,7 @@ class Rules:
     def token_holder(self, token_hash: str) -> Caller:
         if caller := self._callers.get(token_hash):
             return caller
-        if self._token_revoked(token_hash):
+        if self.snapshot.is_revoked(records.revocation_key("token", token_hash)):
             raise Refusal(Reason.revoked_token, "the token was revoked")
         record = self._view.get(records.caller_key(token_hash))
         if record is None:
@@ -110,9 +109,9 @@ class Rules:
             raise Refusal(Reason.revoked_route, f"{route.ref} was revoked")
         if any(permits(self.denials.routes, n) for n in (route.name, route.ref, route.digest)):
             raise Refusal(Reason.denied, f"this gateway's deny file stops {route.ref}")
-        agent = route.spec.agent
-        if agent is not None and not self._cards(agent) and self._was_revoked(agent):
-            raise Refusal(Reason.revoked_route, f"the agent of {route.ref} was revoked")
+        with _reading("agent"):
+            if route.spec.agent and is_agent_revoked(self.snapshot, route.spec.agent):
+                raise Refusal(Reason.revoked_route, f"the agent of {route.ref} was revoked")
 
     def card(self, route: Route) -> CardRecord:
         """The highest approved card of the agent that the route carries."""
@@ -147,7 +146,9 @@ class Rules:
 
     def _missing(self, name: str, version: str | None) -> Refusal:
         ref = f"{name}@{version}" if version else name
-        revoked = {_read(r, Revocation).version for r in self._revocations("route", name)}
+        with _reading("route"):
+            held = self._view.group(f"{records.REVOKED}route/{name}")
+            revoked = {records.read(record, Revocation).version for record in held}
         if version in revoked or (revoked and not version):
             return Refusal(Reason.revoked_route, f"{ref} was revoked")
         return Refusal(Reason.unknown_route, f"this gateway serves no route {ref}")
@@ -157,45 +158,27 @@ class Rules:
         is_revoked = self.snapshot.is_revoked
         return [c for c in cards if not is_revoked(records.revocation_key(c.kind, agent, c.digest))]
 
-    def _was_revoked(self, agent: str) -> bool:
-        prefixes = tuple(records.revocation_key(kind, agent) for kind in ("agent", "peer"))
-        held = self._revocations("agent", agent) or self._revocations("peer", agent)
-        return bool(held) or any(key.startswith(prefixes) for key in self.snapshot.remembered)
 
-    def _revocations(self, kind: str, name: str) -> list[Record]:
-        return self._view.group(f"{records.REVOKED}{kind}/{name}")
-
-    def _token_revoked(self, token_hash: str) -> bool:
-        return self.snapshot.is_revoked(records.revocation_key("token", token_hash))
-
-
-def _read(record: Record, shape: type[T]) -> T:
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    """A malformed record refuses what needs it, and nothing else."""
     try:
-        return records.read(record, shape)
-    except VerificationError:
-        raise _malformed(record) from None
-
-
-def _malformed(record: Record) -> Refusal:
-    """Without the cause, which could quote an upstream."""
-    kind = record.key.partition("/")[0].removesuffix("@")
-    return Refusal(Reason.malformed_record, f"this gateway cannot read the {kind}'s record")
+        yield
+    except (VerificationError, KeyError, ValueError):  # the last two: half a tool, a broken URL
+        message = f"this gateway cannot read the {what}'s record"
+        raise Refusal(Reason.malformed_record, message) from None
 
 
 def _route(record: Record) -> Route:
-    try:
+    with _reading("route"):
         return Route(record)
-    except (VerificationError, KeyError, ValueError):  # half a tool; a broken URL
-        raise _malformed(record) from None
 
 
 def _caller(record: Record) -> Caller:
-    return Caller.of_token(_read(record, CallerRecord))
+    with _reading("caller"):
+        return Caller.of_token(records.read(record, CallerRecord))
 
 
 def _card(record: Record) -> CardRecord:
-    return _read(record, CardRecord)
-
-
-def _policy(record: Record) -> Policy:
-    return _read(record, Policy)
+    with _reading("agent"):
+        return records.read(record, CardRecord)
