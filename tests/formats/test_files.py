@@ -78,7 +78,22 @@ def test_a_bomb_is_refused(text):
         parse(text)
 
 
-texts = st.text() | st.text("01.e-+:<~ \n#")
+@pytest.mark.parametrize(
+    ("text", "slip"),
+    [
+        ("```json\n{}\n```", "Line 1 .* code fence"),
+        ('// mine\n{\n"a": 1}', "Line 1 .* comment"),
+        ('{\n"a": 1,\n}', "Line 2 .* comma"),
+        ("a:\n\tb: 1", "Line 2 .* tab"),
+        ("a:\n\xa0\xa0b: 1", "Line 2 .* no-break space"),
+    ],
+)
+def test_a_common_slip_is_named(text, slip):
+    with pytest.raises(InvalidInputError, match=slip):
+        parse(text)
+
+
+texts = st.text() | st.text("01.e-+:<~ \xa0\n#")
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e300, 1e300) | texts,
     lambda inner: st.lists(inner) | st.dictionaries(texts, inner),

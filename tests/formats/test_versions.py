@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ ASCENDING = [
 
 
 def test_versions_order_as_people_mean_them():
-    assert sorted(ASCENDING[::-1], key=version_key) == ASCENDING
+    assert all(version_key(low) < version_key(high) for low, high in pairwise(ASCENDING))
 
 
 @pytest.mark.parametrize("version", ["1.0.0-rc.1", "1.0.0rc1", "2.0b1", "1.0.dev3", "1.0 beta"])
@@ -62,5 +64,5 @@ def test_a_malformed_range_is_refused(spec):
 
 @given(st.lists(st.text("0129.-+vrcab ٣²", min_size=1, max_size=8), unique=True))
 def test_the_order_is_total_and_each_version_can_be_asked_for(versions):
-    assert sorted(versions, key=version_key) == sorted(versions[::-1], key=version_key)
+    assert len(set(map(version_key, versions))) == len(sorted(versions, key=version_key))
     assert all(matcher(version)(version) for version in versions if version.strip())

@@ -55,7 +55,7 @@ def apply(
         raise UsageError(
             "--tool, --all-tools and --variable are for a server.json, and none is here"
         )
-    if not manifests.resources:
+    if not manifests.resources and (prune or not manifests.documents):
         # With --prune, a wrong folder would otherwise withdraw everything.
         raise InvalidInputError(f"nothing is declared in {', '.join(map(str, file))}")
     for note in manifests.notes:
@@ -96,7 +96,7 @@ def export(*, out: Path | None = None, json: AsJson = False) -> None:
             # A line for each: indentation could double the size, and `apply` has a limit.
             save(out, b"[\n%b\n]\n" % b",\n".join(map(msgspec.json.encode, documents)))
         else:
-            save(out, write_yaml(documents).encode())
+            save(out, write_yaml(documents or [[]]).encode())
         if json:
             output.print_json({"file": str(out), "resources": len(documents)})
         else:
@@ -104,14 +104,16 @@ def export(*, out: Path | None = None, json: AsJson = False) -> None:
     elif json:
         output.print_json(documents)
     else:
-        sys.stdout.buffer.write(write_yaml(documents, ascii_only=sys.stdout.isatty()).encode())
+        sys.stdout.buffer.write(
+            write_yaml(documents or [[]], ascii_only=sys.stdout.isatty()).encode()
+        )
 
 
 def _show(applied: Applied) -> None:
     changes = [item for item in applied.items if item.action != "unchanged"]
     output.table((), [(item.action, _subject(item), item.state or "") for item in changes])
     counts = Counter(item.action for item in applied.items)
-    summary = ", ".join(f"{action} {number:,}" for action, number in counts.items())
+    summary = ", ".join(f"{action} {number:,}" for action, number in counts.items()) or "nothing"
     if applied.dry_run:
         output.line(f"Plan: {summary}. Nothing was changed.")
     else:

@@ -1,5 +1,6 @@
 """Reads the files of `pinfold apply` into a batch's resources, and writes resources back."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from pinfold.formats.limits import APPLY_BYTES, CARD_BYTES, ROUTE_BYTES, check_s
 
 _SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
 _MOST_PROBLEMS = 50
+_NOT_TEXT = re.compile(r"Expected `[^`]*str[^`]*`, got `(int|float|bool)`")
 _LIMITS = {"agent": CARD_BYTES, "key": CARD_BYTES, "peer": 2 * CARD_BYTES, "route": ROUTE_BYTES}
 
 
@@ -36,6 +38,7 @@ class Manifests:
     def __init__(self, paths: Iterable[Path], imports: Imports) -> None:
         self.resources: list[Resource] = []
         self.notes: list[str] = []
+        self.documents = 0
         self.imported = 0  # routes from a server.json that stands alone
         self._problems: list[str] = []
         self._size = 0
@@ -59,7 +62,10 @@ class Manifests:
         self._size += len(data)
         check_size(self._size, APPLY_BYTES, "the sum of the files")
         with self._at(None):
+            if not data.strip():  # as a failed step leaves it, and --prune would act on that
+                raise InvalidInputError(f"{_name(file)} is empty")
             documents, lines = locate_documents(data, limit=APPLY_BYTES, what=_name(file))
+            self.documents += len(documents)
             for number, document in enumerate(documents, 1):
                 place = _name(file) + (f", document {number}" if len(documents) > 1 else "")
                 with self._at(place):
@@ -164,7 +170,7 @@ class Manifests:
             raise
         except InvalidInputError as error:
             # YAML takes 1.10 and true for other things than text, and we never guess them back.
-            hint = " (put text in quotes)" * ("Expected `str" in str(error))
+            hint = " (put text in quotes)" if _NOT_TEXT.search(error.summary) else ""
             self._problem(f"{place}: {error}{hint}" if place else str(error))
 
     def _problem(self, text: str) -> None:

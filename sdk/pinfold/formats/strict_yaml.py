@@ -110,6 +110,8 @@ class _Reader:
         while type(key := next(self._events)) is not yaml.MappingEndEvent:
             if type(key) is not yaml.ScalarEvent:
                 raise self._error(key, "a key must be text; quote text that begins with `{`")
+            if not key.style and key.value != key.value.strip():
+                raise self._error(key, "a key begins or ends with a space that is not a plain one")
             self._size += len(key.value) + 1
             value = self._value(next(self._events), depth)
             if key.value == "<<" and not key.style:
@@ -154,6 +156,9 @@ class _Dumper(_DUMPER):  # type: ignore[misc,valid-type]
 
 
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_NUMBER.pattern}$"), None)
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"\s|.*\s$", re.DOTALL), None)
 
 
 def write_yaml(documents: list[Any], *, ascii_only: bool = False) -> str:

@@ -222,6 +222,7 @@ def test_the_authentication_of_0_1_becomes_requirements(authentication, schemes)
             {"securitySchemes": {"x": {"type": "apiKey", "in": "header"}}},
             "securitySchemes.x.apiKeySecurityScheme.name",
         ),
+        ({"Security": [{"bearer": []}]}, "Security"),
         ({"securitySchemas": BEARER}, "securitySchemas"),
         ({"securitySchemes": BEARER, "security": ["bearer"]}, "security[0]"),
         (

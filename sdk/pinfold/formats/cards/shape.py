@@ -27,7 +27,7 @@ def fit(value: Any, message: type[Message], path: str, report: Report) -> Json:
     for name, member in report.members(value, path).items():
         if name in known:
             fitted[name] = _fit_field(member, known[name], at(path, name), report)
-        elif member and simplified(name).startswith(("securitysch", "securityreq")):
+        elif member and _is_about_security(name, message):
             report.problem(at(path, name), "is misspelt or misplaced, and is about security")
         else:
             report.note(at(path, name), "dropped, as A2A 1.0 has no such field")
@@ -41,6 +41,13 @@ def fit(value: Any, message: type[Message], path: str, report: Report) -> Json:
             fitted[name] = (field.container or (dict if field.is_message else str))()
             report.note(at(path, name), "was missing, and is now empty")
     return fitted
+
+
+def _is_about_security(name: str, message: type[Message]) -> bool:
+    word = simplified(name)
+    return word.startswith(("securitysch", "securityreq")) or (
+        word in ("security", "authentication") and "securityRequirements" in fields(message)
+    )
 
 
 def _fit_field(value: Any, field: Field, path: str, report: Report) -> Any:
