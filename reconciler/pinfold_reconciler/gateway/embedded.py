@@ -4,10 +4,9 @@ import asyncio
 import math
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Any
 
 import aiohttp
 from prometheus_client import Gauge
@@ -22,6 +21,7 @@ from pinfold_reconciler.bus import Bus
 from pinfold_reconciler.gateway.builtin import Proxy
 from pinfold_reconciler.gateway.converge import Converger
 from pinfold_reconciler.gateway.reports import Reporter
+from pinfold_reconciler.tasks import running
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets, SecretProvider
 
@@ -113,8 +113,8 @@ async def run_gateway(
         converger = Converger(follower, gateway, outbound)
         await enter(follower)
         if bus:
-            await enter(_running(_take_pushes(bus, follower), _watch_bus(bus, follower)))
-        await enter(_running(converger.run()))
+            await enter(running(_take_pushes(bus, follower), _watch_bus(bus, follower)))
+        await enter(running(converger.run()))
         proxy = await enter(
             Proxy(
                 follower,
@@ -133,7 +133,7 @@ async def run_gateway(
         registry = urls[0].strip().rstrip("/")
         instance.reporter = Reporter(session, registry, token, instance.describe, converger.changed)
         stack.push_async_callback(instance.reporter.leave)
-        await enter(_running(instance.reporter.run()))
+        await enter(running(instance.reporter.run()))
         yield instance
 
 
@@ -157,14 +157,3 @@ def _measure(follower: Follower, converger: Converger) -> None:
     SNAPSHOT_AGE.set_function(
         lambda: follower.snapshot.age(time.time()) if follower.snapshot else math.inf
     )
-
-
-@asynccontextmanager
-async def _running(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)

@@ -39,8 +39,7 @@ class Reach(NamedTuple):
     secure: bool
 
     def permits(self, address: Address) -> bool:
-        if isinstance(address, IPv6Address) and address.ipv4_mapped:
-            address = address.ipv4_mapped
+        address = _unmapped(address)
         if any(address in network for network in self.networks):
             return True
         if address in _METADATA:
@@ -125,13 +124,17 @@ def spelled_addresses(host: str) -> tuple[Address, ...]:
     if f".{host}".endswith(".localhost"):
         return _LOOPBACK
     with suppress(ValueError):
-        return (ip_address(host),)
+        return (_unmapped(ip_address(host)),)
     try:
         address = IPv4Address(socket.inet_aton(host))
     except (OSError, ValueError):
         return ()
     # Such as 127.1 or 0x7f000001, which a reviewer would not recognise.
     raise NotPermittedError(f"{host} is an obscure spelling of an address: write {address}")
+
+
+def _unmapped(address: Address) -> Address:
+    return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
 def _is_public(address: Address) -> bool:

@@ -16,7 +16,6 @@ from msgspec import Struct
 
 from pinfold.errors import PinfoldError, UnavailableError, UpstreamError
 from pinfold.formats.canonical import Json, parse_json, structure
-from pinfold.formats.keys import PublicKey
 from pinfold.formats.limits import KIB
 from pinfold.formats.policy import Issuer, Policy
 from pinfold.runtime.disk import write_atomically
@@ -68,7 +67,7 @@ class IssuerKeys:
             self._fetch_if_older(REFETCH_AFTER)
             if self._fetching:
                 await asyncio.shield(self._fetching)
-        if not self._keys:
+        if not self._document:
             raise UnavailableError(f"the keys of {self._issuer.issuer} cannot be fetched")
         return self._keys
 
@@ -123,9 +122,8 @@ def _parse(document: bytes, shape: type[T], what: str) -> T:
 def _usable(members: list[Json]) -> Iterator[jwk.Key]:
     """A key that we cannot use does not spoil the others: RFC 7517, section 5."""
     for member in members:
-        with suppress(PinfoldError, JoseError, ValueError):
-            yield jwk.import_key(PublicKey.from_jwk(member).jwk | _purpose(member))
-
-
-def _purpose(member: Json) -> Json:
-    return {name: member[name] for name in ("kid", "alg", "use") if name in member}
+        with suppress(JoseError, ValueError, TypeError, KeyError):
+            key = jwk.import_key(member)
+            weak = isinstance(key, jwk.RSAKey) and key.public_key.key_size < 2048
+            if not (weak or key.is_private):  # a shared secret counts as private
+                yield key
