@@ -116,6 +116,13 @@ def test_references_that_double_at_each_step_are_still_checked(keyword):
     assert argument_checker(tool(**{keyword: branches}))(nested(60, 1))
 
 
+def test_a_large_schema_takes_long_text_but_not_a_great_many_values():
+    choices = [{"const": n} for n in range(1, 10_000)]
+    check = argument_checker(taking({"items": {"anyOf": [*choices, {}]}}))
+    assert check({"a": ["x" * 1_000_000]}) is None
+    assert "too large to check" in check({"a": [0] * 100_000})
+
+
 def test_a_recursive_schema_is_followed():
     check = argument_checker(taking({"$ref": "#"}, additionalProperties=False))
     assert check(nested(20, {})) is None

@@ -18,6 +18,8 @@ SCHEMA_REFERENCES = 1_000
 SCHEMA_PATTERNS = 100
 # Look-around and back-references need an engine that is not linear, so it gets little to read.
 BACKTRACKED_TEXT = 16 * KIB
+# At worst, each part of a schema meets each part of a value, and each pattern reads all its text.
+CHECK_STEPS = 100_000_000
 
 _LINEAR = jsonschema_rs.RegexOptions(size_limit=8 * MIB)
 _BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=8 * MIB)
@@ -47,8 +49,9 @@ class Schema:
         self._document = document
         try:
             check_size(len(msgspec.json.encode(document)), SCHEMA_BYTES, what)
-            patterns = _check_counts(document, what)
-            self._backtracks = any(_BACKTRACKS.search(pattern) for pattern in patterns)
+            self._patterns = _check_counts(document, what)
+            self._parts = _count(document)
+            self._backtracks = any(_BACKTRACKS.search(pattern) for pattern in self._patterns)
             self._validator = self._compile()
         except (ValueError, TypeError) as error:
             raise InvalidInputError(f"{what} is not usable: {_cause(error)}") from None
@@ -56,21 +59,29 @@ class Schema:
     def problem(self, value: Any) -> str | None:
         """What is wrong with the value, or None."""
         try:
+            size = len(msgspec.json.encode(value))
+            if self._is_too_much(value, size):
+                return "the value is too large to check against so large a schema"
             if not self._backtracks:
-                return None if self._validator.is_valid(value) else self._explain(value)
+                return None if self._validator.is_valid(value) else self._explain(value, size)
             _backtracked.set(0)
             valid = self._validator.is_valid(value)
             if _backtracked.get() > BACKTRACKED_TEXT:
                 limit = size_text(BACKTRACKED_TEXT)
                 return f"the text under patterns with look-around is past the limit of {limit}"
             _backtracked.set(0)
-            return None if valid else self._explain(value)
+            return None if valid else self._explain(value, size)
         except (ValueError, TypeError, RecursionError) as error:
             return f"the value is not JSON: {error}"
 
-    def _explain(self, value: Any) -> str:
+    def _is_too_much(self, value: Any, size: int) -> bool:
+        steps = CHECK_STEPS - len(self._patterns) * size
+        # A value has fewer parts than bytes, so most need no counting.
+        return self._parts * size > steps and self._parts * _count(value) > steps
+
+    def _explain(self, value: Any, size: int) -> str:
         nodes = self._expanded_nodes
-        cheap = nodes is not None and nodes * len(msgspec.json.encode(value)) <= _EXPLAINED_WORK
+        cheap = nodes is not None and nodes * size <= _EXPLAINED_WORK
         try:
             (self._validator if cheap else self._outline).validate(value)
         except jsonschema_rs.ValidationError as error:
@@ -160,17 +171,17 @@ def _pattern_validator(pattern: str, backtracking: bool) -> jsonschema_rs.Valida
     return jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=options, offline=True)
 
 
-def _check_counts(document: Json, what: str) -> set[str]:
+def _check_counts(document: Json, what: str) -> list[str]:
     """Refuse a schema that would be slow to compile, and return its patterns."""
-    references, patterns = 0, set[str]()
+    references, patterns = 0, list[str]()
     for node in _objects(document):
         references += len(_texts(node, *_REFERENCES))
-        patterns.update(_texts(node, "pattern"))
+        patterns.extend(_texts(node, "pattern"))
         if isinstance(keyed := node.get("patternProperties"), dict):
-            patterns.update(keyed)
+            patterns.extend(keyed)
     if references > SCHEMA_REFERENCES:
         raise LimitError(f"{what} has more than the limit of {SCHEMA_REFERENCES} references")
-    if len(patterns) > SCHEMA_PATTERNS:
+    if len(set(patterns)) > SCHEMA_PATTERNS:
         raise LimitError(f"{what} has more than the limit of {SCHEMA_PATTERNS} patterns")
     return patterns
 
@@ -185,6 +196,16 @@ def _objects(value: Any) -> Iterator[Json]:
             stack.extend(item.values())
         elif isinstance(item, list):
             stack.extend(item)
+
+
+def _count(value: Any) -> int:
+    """How many values, itself included, a JSON value holds."""
+    count, level = 0, [value]
+    while level:
+        count += len(level)
+        containers = (item for item in level if isinstance(item, dict | list | tuple))
+        level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
+    return count
 
 
 def _texts(node: Json, *keywords: str) -> list[str]:
