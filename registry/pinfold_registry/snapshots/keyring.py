@@ -26,6 +26,9 @@ class Keyring:
     def online_key(self, root: Root) -> Ed25519PrivateKey:
         return self._load(root.online_keys[0])
 
+    def has(self, root: Root) -> bool:
+        return self._path(root.online_keys[0]).exists()
+
     def add(self) -> Ed25519PrivateKey:
         key = Ed25519PrivateKey.generate()
         write_key(self._path(public_key(key)), key)

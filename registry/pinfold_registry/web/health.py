@@ -26,7 +26,10 @@ async def healthz() -> str:
 
 @get("/readyz")
 async def readyz(request: AnyRequest) -> str:
-    store = Services.of(request).store
+    services = Services.of(request)
+    store = services.store
+    if not services.ready():
+        raise UnavailableError("starting")
     try:
         async with asyncio.timeout(READY_SECONDS):
             await store.read(check_signing, store.keyring)

@@ -28,6 +28,7 @@ class Services:
     jwts: JwtVerifier
     authenticator: Authenticator
     feeds: Feeds
+    ready: Callable[[], bool]
 
     @staticmethod
     def of(request: AnyRequest) -> "Services":

@@ -1,0 +1,115 @@
+"""Asks the gateways and NATS for the history that a restored database lacks."""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from pinfold.errors import UnavailableError, VerificationError
+from pinfold.formats.envelope import Envelope
+from pinfold.formats.salvage import salvage_token
+from pinfold.formats.snapshot import ALL_VIEWS, Head, Root, Snapshot, Update, fingerprint
+from pinfold.formats.views import Record
+from pinfold.runtime.cache import DiskCache
+from pinfold.runtime.follower import Follower
+from pinfold_reconciler.nats_bus import NatsBus
+from pinfold_registry.access.gateways import list_gateways
+from pinfold_registry.access.tenants import tenant_names
+from pinfold_registry.snapshots.keyring import read_key
+from pinfold_registry.snapshots.recovery import Evidence, Recovered, longest_chain, recover_database
+from pinfold_registry.snapshots.roots import existing_roots
+from pinfold_registry.storage.store import Store
+
+GATEWAY_SECONDS = 120
+
+
+async def salvage(
+    store: Store, root_key_file: Path, other_gateways: Sequence[str], *, skip_unreachable: bool
+) -> tuple[Root, list[Recovered]]:
+    root_key = await asyncio.to_thread(read_key, root_key_file)
+    roots = await store.read(existing_roots)
+    chains = [roots, await asyncio.to_thread(store.keyring.saved_roots, roots[0])]
+    gateways = await store.read(_gateway_urls)
+    found = {tenant: Evidence() for tenant in gateways}
+    failures: dict[str, str] = {}
+    answered = set()
+
+    for tenant, known in gateways.items():
+        for url in dict.fromkeys([*known, *other_gateways]):
+            token = salvage_token(root_key, tenant, time.time())
+            try:
+                found[tenant].snapshots.append(
+                    await _ask(url, token, fingerprint(roots[0]), tenant)
+                )
+                answered.add(url)
+            except UnavailableError as error:
+                failures[url] = str(error)
+    # A gateway from the command line is asked for every tenant, and belongs to one.
+    failures = {url: why for url, why in failures.items() if url not in answered}
+    events: dict[str, list[Update]] = {}
+    try:
+        events = await _events(list(gateways))
+    except UnavailableError as error:
+        failures["NATS"] = str(error)
+    if failures and not skip_unreachable:
+        causes = "".join(f"\n  {source}: {why}" for source, why in failures.items())
+        raise UnavailableError(
+            "nothing was changed, since these may hold revocations that the database lacks. "
+            f"Bring them back, or add --skip-unreachable:{causes}"
+        )
+
+    chains += [snapshot.roots for evidence in found.values() for snapshot in evidence.snapshots]
+    roots = longest_chain(chains + [event.roots for each in events.values() for event in each])
+    for tenant, updates in events.items():
+        _add_events(found[tenant], tenant, updates, roots)
+    return await asyncio.to_thread(recover_database, store, root_key_file, roots, found)
+
+
+async def _ask(url: str, token: str, trust_root: str, tenant: str) -> Snapshot:
+    with tempfile.TemporaryDirectory() as scratch:
+        async with Follower(
+            urls=[url],
+            token=token,
+            trust_root=trust_root,
+            tenant=tenant,
+            views=ALL_VIEWS,
+            cache=DiskCache(scratch),
+            start_timeout=GATEWAY_SECONDS,
+        ) as follower:
+            if follower.snapshot is None:
+                raise UnavailableError(str(follower.error or "it does not answer"))
+            return follower.snapshot
+
+
+async def _events(tenants: list[str]) -> dict[str, list[Update]]:
+    events: dict[str, list[Update]] = {tenant: [] for tenant in tenants}
+    if url := os.environ.get("PINFOLD_NATS_URL"):
+        async with NatsBus(url) as bus:
+            for tenant in tenants:
+                for data in await bus.history(tenant):
+                    with suppress(VerificationError):
+                        events[tenant].append(Update.parse(data))
+    return events
+
+
+def _add_events(
+    evidence: Evidence, tenant: str, events: list[Update], roots: tuple[Envelope, ...]
+) -> None:
+    keys = {key for root in roots for key in root.claims(Root).online_keys}
+    for event in (event for event in events if event.head.is_signed_by(*keys)):
+        head = event.head.claims(Head)
+        if head.tenant == tenant:
+            puts = (put for delta in event.deltas.values() for put in delta.put.items())
+            evidence.events.append((head, [Record(key, bytes(body)) for key, body in puts]))
+
+
+def _gateway_urls(connection: Connection) -> dict[str, list[str]]:
+    return {
+        tenant: [gateway.url for gateway in list_gateways(connection, tenant)]
+        for tenant in tenant_names(connection)
+    }
