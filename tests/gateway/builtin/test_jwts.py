@@ -66,6 +66,12 @@ async def test_distrusting_an_issuer_ends_its_callers_streams(rig):
     assert (await rig.send(METADATA, method="GET")).status == 404
 
 
+async def test_the_mirror_is_for_jwts_with_its_scope(rig):
+    assert (await rig.send("/v1/sync", {}, token=sign(scope="pinfold:sync"))).status == 200
+    reply = await rig.send("/v1/sync", {}, token=sign(scope="read"))
+    assert reply.status == 503 and "needs the scope pinfold:sync" in reply.text
+
+
 async def test_a_provider_that_never_answered_is_an_outage_and_not_a_bad_token(rig):
     await rig.register(trusting(f"http://127.0.0.1:{free_port()}/keys"))
     assert (await rig.send("/mcp/r", call(), token=sign(scope="read"))).status == 503

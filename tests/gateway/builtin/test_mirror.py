@@ -55,6 +55,12 @@ async def test_a_caller_never_gets_the_gateway_view(rig):
     assert (await rig.send("/v1/sync", method="GET")).status == 400
 
 
+async def test_a_mirror_that_is_behind_its_client_does_not_call_the_token_unknown(rig):
+    assert (await poll(rig, "new", head=rig.publisher.snapshot.envelope)).status == 401
+    rig.publisher.publish()  # its event is lost
+    assert (await poll(rig, "new", head=rig.publisher.snapshot.envelope)).status == 503
+
+
 async def test_only_the_root_key_salvages_both_views(rig):
     await rig.add_route("r", UPSTREAM)
     token = salvage_token(rig.publisher.root_key, "test", time.time())

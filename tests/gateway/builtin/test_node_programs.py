@@ -107,7 +107,7 @@ async def test_the_reference_server_works_through_a_route(rig):
             await client.call_tool(
                 "trigger-long-running-operation", slow, progress_callback=on_progress
             )
-            assert steps == [1, 2, 3]
+            await eventually_async(lambda: steps == [1, 2, 3])
             assert await client.list_prompts() == await direct.list_prompts()
             uri = (await client.list_resources()).resources[0].uri
             assert await client.read_resource(uri) == await direct.read_resource(uri)

@@ -1,4 +1,4 @@
-from pinfold_reconciler.gateway.builtin.rates import Rates
+from pinfold_reconciler.gateway.builtin.core.rates import Rates
 
 
 def spend_all(rates, now, per_minute=6):

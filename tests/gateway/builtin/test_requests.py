@@ -15,13 +15,13 @@ from pinfold.formats.limits import TOOL_CALL_BYTES
 from pinfold.formats.mcp import CAPABILITIES_META, REVISION_META, STATELESS_REVISION
 from pinfold.formats.policy import Policy
 from pinfold.testing.publisher import Publisher
-from pinfold_reconciler.gateway.builtin.decision import decide, parse_target
-from pinfold_reconciler.gateway.builtin.denials import Denials
-from pinfold_reconciler.gateway.builtin.messages import parse_message
-from pinfold_reconciler.gateway.builtin.refusals import Refusal
-from pinfold_reconciler.gateway.builtin.rules import Rules
-from pinfold_reconciler.gateway.builtin.seals import Seals
-from pinfold_reconciler.gateway.builtin.verdicts import Forward, Request
+from pinfold_reconciler.gateway.builtin.core.decision import decide, parse_target
+from pinfold_reconciler.gateway.builtin.core.denials import Denials
+from pinfold_reconciler.gateway.builtin.core.messages import parse_message
+from pinfold_reconciler.gateway.builtin.core.refusals import Refusal
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.seals import Seals
+from pinfold_reconciler.gateway.builtin.core.verdicts import Forward, Request
 from tests.gateway.builtin.rig import HEADERS, backend, call, initialize, rpc, stateless
 
 ECHO = json.dumps(call())

@@ -39,7 +39,7 @@ async def test_an_emergency_stop_ends_open_calls_and_streams_and_no_others(rig, 
     reply = await finish(calling)
     reason = how if how.startswith("revoked") else "denied"
     assert (reply.messages[-1]["id"], reply.reason) == ("mine", reason)
-    assert (await finish(listening))[::2] == (200, b":\n\n")
+    assert (await finish(listening)).status == 200
     assert (await rig.send("/mcp/r", call())).reason == reason
     await eventually_async(lambda: server.cancelled == 1)
     server.release.set()

@@ -1,7 +1,7 @@
 """The built-in gateway: an enforcing reverse proxy for MCP and A2A.
 
-`decision` is the pure core, over `rules` (who may call what), `mcp` and `a2a` (what each
-protocol passes). `proxy` is the server around it, and `relay` talks to upstreams.
+`core` decides. Around it, `proxy` is the server, `calls` serves a request to a route, `relay`
+talks to the upstream, and `warden` ends what is no longer allowed.
 """
 
 from pinfold_reconciler.gateway.builtin.proxy import Proxy

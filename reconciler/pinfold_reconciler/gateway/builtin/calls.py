@@ -8,16 +8,16 @@ from aiohttp import web
 from pinfold.formats.limits import KIB, TOOL_CALL_BYTES
 from pinfold.formats.mcp import PIN_REVISION_HEADER
 from pinfold.runtime.follower import Follower
-from pinfold_reconciler.gateway.builtin import oauth
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.decision import decide
+from pinfold_reconciler.gateway.builtin.core import oauth
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.decision import decide
+from pinfold_reconciler.gateway.builtin.core.rates import Rates
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.seals import Seals
+from pinfold_reconciler.gateway.builtin.core.verdicts import Answer, Forward, Request, Target
 from pinfold_reconciler.gateway.builtin.intake import bearer_token, identify, read_request
-from pinfold_reconciler.gateway.builtin.rates import Rates
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.relay import Relay
-from pinfold_reconciler.gateway.builtin.seals import Seals
 from pinfold_reconciler.gateway.builtin.telemetry import Visit
-from pinfold_reconciler.gateway.builtin.verdicts import Answer, Forward, Request, Target
 from pinfold_reconciler.gateway.builtin.warden import Warden
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.jwts import JwtVerifier

@@ -7,9 +7,9 @@ from aiohttp import web
 from pinfold.errors import TokenRefusedError, UnavailableError
 from pinfold.formats.limits import size_text
 from pinfold.formats.tokens import token_hash
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
-from pinfold_reconciler.gateway.builtin.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
 from pinfold_registry.outbound.jwts import JwtVerifier
 
 BODY_SECONDS = 30

@@ -10,16 +10,17 @@ from aiohttp import web
 from pinfold.errors import InvalidInputError, NotPermittedError, PinfoldError
 from pinfold.formats import problems, salvage
 from pinfold.formats.limits import KIB
-from pinfold.formats.snapshot import SDK_VIEWS, Poll, Snapshot
+from pinfold.formats.snapshot import SDK_VIEWS, Head, Poll, Snapshot
 from pinfold.formats.source import Source
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.verdicts import check_http_method
 from pinfold_reconciler.gateway.builtin.intake import bearer_token, identify, read_request
-from pinfold_reconciler.gateway.builtin.refusals import Refusal
 from pinfold_reconciler.gateway.builtin.telemetry import Visit
-from pinfold_reconciler.gateway.builtin.verdicts import check_http_method
 from pinfold_reconciler.gateway.builtin.warden import Warden
 from pinfold_registry.outbound.jwts import JwtVerifier
 
 POLL_BYTES = 256 * KIB
+SYNC_SCOPE = "pinfold:sync"  # or every end user's JWT could read the whole catalogue
 
 
 class Mirror:
@@ -58,30 +59,39 @@ class Mirror:
 
     async def _update(self, request: web.BaseRequest, visit: Visit) -> bytes:
         check_http_method(request.method, "POST")
-        sees_all = await self._admit(request, visit)
+        token = bearer_token(request)
         poll = _parse(await read_request(request, POLL_BYTES))
+        sees_all = await self._admit(token, poll, visit)
         if poll.views != SDK_VIEWS and not sees_all:
             raise NotPermittedError("a gateway mirrors the runtime view alone")
         with suppress(TimeoutError):
             async with asyncio.timeout(poll.wait):
                 while not (self._closed or self._latest().has_news(poll)):
                     await self._changed.wait()
-        await self._admit(request, visit)  # the news may be that this token was revoked
+        await self._admit(token, poll, visit)  # the news may be that this token was revoked
         if poll.have is None and poll.at is None:
             return self._latest().answer(poll)
         return await asyncio.to_thread(self._latest().answer, poll)
 
-    async def _admit(self, request: web.BaseRequest, visit: Visit) -> bool:
+    async def _admit(self, token: str, poll: Poll, visit: Visit) -> bool:
         """Whether the root key vouches for the caller, as it does for `pinfold recover`."""
-        rules, token = self._warden.rules(), bearer_token(request)
-        if token.startswith(salvage.PREFIX) and salvage.may_salvage(
-            token, rules.snapshot, time.time()
-        ):
+        rules, now = self._warden.rules(), time.time()
+        if token.startswith(salvage.PREFIX) and salvage.may_salvage(token, rules.snapshot, now):
             visit.caller = "root key"
             return True
-        caller = await identify(token, rules, self._jwts)
+        # An SDK whose token is refused stops serving from its cache. So where the registry might
+        # well accept the token, we are only unavailable.
+        try:
+            caller = await identify(token, rules, self._jwts)
+        except Refusal as refusal:
+            is_ahead = poll.head and poll.head.claims(Head).position > rules.snapshot.head.position
+            if refusal.reason is Reason.unknown_token and is_ahead:
+                raise Refusal(Reason.behind, "this gateway may not know the token yet") from None
+            raise
         visit.caller = caller.name
-        rules.check_caller(caller, time.time())
+        rules.check_caller(caller, now)
+        if caller.issuer is not None and SYNC_SCOPE not in caller.scopes:
+            raise Refusal(Reason.not_mirrored, f"a JWT needs the scope {SYNC_SCOPE} at a mirror")
         return False
 
     def _latest(self) -> Source:

@@ -15,15 +15,15 @@ from pinfold.formats.mcp import REFUSAL_HEADER
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.tokens import token_hash
 from pinfold.runtime.follower import Follower
-from pinfold_reconciler.gateway.builtin import oauth
 from pinfold_reconciler.gateway.builtin.calls import Calls
-from pinfold_reconciler.gateway.builtin.decision import parse_target
-from pinfold_reconciler.gateway.builtin.denials import DenyFile
+from pinfold_reconciler.gateway.builtin.core import oauth
+from pinfold_reconciler.gateway.builtin.core.decision import parse_target
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.seals import Seals
+from pinfold_reconciler.gateway.builtin.core.verdicts import check_http_method, trace_id
+from pinfold_reconciler.gateway.builtin.deny_file import DenyFile
 from pinfold_reconciler.gateway.builtin.mirror import Mirror
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
-from pinfold_reconciler.gateway.builtin.seals import Seals
 from pinfold_reconciler.gateway.builtin.telemetry import Telemetry, Visit, server_log
-from pinfold_reconciler.gateway.builtin.verdicts import check_http_method, trace_id
 from pinfold_reconciler.gateway.builtin.warden import Warden
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.jwts import JwtVerifier

@@ -9,11 +9,11 @@ from aiohttp import web
 from pinfold.errors import LimitError, PinfoldError, UpstreamError
 from pinfold.formats.limits import TOOL_CALL_BYTES, size_text
 from pinfold.formats.mcp import EVENT_STREAM, Event, EventParser
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
-from pinfold_reconciler.gateway.builtin.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.verdicts import Forward
 from pinfold_reconciler.gateway.builtin.telemetry import Visit
-from pinfold_reconciler.gateway.builtin.verdicts import Forward
 from pinfold_registry.outbound.client import Outbound, SilenceError, read_body
 
 LINGER_SECONDS = 0.05
@@ -75,7 +75,8 @@ class Relay:
         refusal.request_id = forward.request_id
         if self._response is None:
             raise refusal
-        self._visit.refused(refusal)
+        if not (forward.listening and refusal.reason is Reason.upstream_silent):  # merely idle
+            self._visit.refused(refusal)
         await self._say_last(self._response, refusal)
         return self._response
 

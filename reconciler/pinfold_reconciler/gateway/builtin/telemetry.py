@@ -26,7 +26,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from pinfold_reconciler.gateway.builtin.refusals import Refusal
+from pinfold_reconciler.gateway.builtin.core.refusals import Refusal
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 

@@ -6,13 +6,13 @@ from functools import cache
 import structlog
 
 from pinfold.runtime.follower import Follower
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.decision import reconsider
-from pinfold_reconciler.gateway.builtin.denials import Denials
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.decision import reconsider
+from pinfold_reconciler.gateway.builtin.core.denials import Denials
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.routes import Route
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
 from pinfold_reconciler.gateway.builtin.relay import Relay
-from pinfold_reconciler.gateway.builtin.routes import Route
-from pinfold_reconciler.gateway.builtin.rules import Rules
 
 log = structlog.get_logger(__name__)
 

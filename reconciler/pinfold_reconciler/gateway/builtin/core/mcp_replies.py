@@ -13,10 +13,10 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from pinfold.formats import mcp as wire
 from pinfold.formats.canonical import Json
 from pinfold.formats.mcp import Event
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.refusals import Refusal, RequestId
-from pinfold_reconciler.gateway.builtin.routes import Route
-from pinfold_reconciler.gateway.builtin.seals import Seals
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.refusals import Refusal, RequestId
+from pinfold_reconciler.gateway.builtin.core.routes import Route
+from pinfold_reconciler.gateway.builtin.core.seals import Seals
 
 # These ask the client or its user, never its model.
 _QUESTIONS = {"ping", "roots/list", "elicitation/create"}

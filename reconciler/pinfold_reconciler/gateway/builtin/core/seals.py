@@ -10,9 +10,9 @@ import hmac
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
-from pinfold_reconciler.gateway.builtin.routes import Route
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.routes import Route
 
 
 class Seals:

@@ -12,11 +12,11 @@ from yarl import URL
 from pinfold.formats.canonical import Json
 from pinfold.formats.cards import read_card
 from pinfold.formats.mcp import Event, result_message
-from pinfold_reconciler.gateway.builtin.messages import check_json, parse_message
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, RequestId, quoted
-from pinfold_reconciler.gateway.builtin.routes import Route
-from pinfold_reconciler.gateway.builtin.rules import Rules
-from pinfold_reconciler.gateway.builtin.verdicts import (
+from pinfold_reconciler.gateway.builtin.core.messages import check_json, parse_message
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal, RequestId, quoted
+from pinfold_reconciler.gateway.builtin.core.routes import Route
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.verdicts import (
     Answer,
     Forward,
     Request,

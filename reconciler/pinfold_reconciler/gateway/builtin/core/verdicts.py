@@ -9,8 +9,8 @@ from multidict import MultiMapping
 from yarl import URL
 
 from pinfold.formats.mcp import Event
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, RequestId
-from pinfold_reconciler.gateway.builtin.routes import Route
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal, RequestId
+from pinfold_reconciler.gateway.builtin.core.routes import Route
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}(?:-[!-~]*)?")
 

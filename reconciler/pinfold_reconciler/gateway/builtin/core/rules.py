@@ -16,10 +16,10 @@ from pinfold.formats.records import CallerRecord, CardRecord, GatewayRecord, Rev
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.versions import is_prerelease, version_key
 from pinfold.formats.views import Record
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.denials import Denials
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, quoted
-from pinfold_reconciler.gateway.builtin.routes import Route
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.denials import Denials
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal, quoted
+from pinfold_reconciler.gateway.builtin.core.routes import Route
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 

@@ -1,9 +1,9 @@
 """Tells an OAuth client where to get a token: RFC 9728 and RFC 6750."""
 
 from pinfold.formats.canonical import Json
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
-from pinfold_reconciler.gateway.builtin.rules import Rules
-from pinfold_reconciler.gateway.builtin.verdicts import Target
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.verdicts import Target
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 

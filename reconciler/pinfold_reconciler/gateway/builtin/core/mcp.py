@@ -5,13 +5,13 @@ from msgspec.structs import replace
 
 from pinfold.formats import mcp as wire
 from pinfold.formats.canonical import Json
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.mcp_replies import McpReplies, opens, stateless_members
-from pinfold_reconciler.gateway.builtin.messages import Message, parse_message
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, quoted
-from pinfold_reconciler.gateway.builtin.routes import ApprovedTool, Route
-from pinfold_reconciler.gateway.builtin.seals import Seals
-from pinfold_reconciler.gateway.builtin.verdicts import (
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.mcp_replies import McpReplies, opens, stateless_members
+from pinfold_reconciler.gateway.builtin.core.messages import Message, parse_message
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal, quoted
+from pinfold_reconciler.gateway.builtin.core.routes import ApprovedTool, Route
+from pinfold_reconciler.gateway.builtin.core.seals import Seals
+from pinfold_reconciler.gateway.builtin.core.verdicts import (
     Answer,
     Forward,
     Request,

@@ -30,6 +30,7 @@ class Reason(Enum):
 
     not_ready = 503, errors.UnavailableError
     behind = 503, errors.UnavailableError
+    not_mirrored = 503, errors.UnavailableError
     malformed_record = 503, errors.UnavailableError
     no_token = 401, errors.TokenRefusedError
     unknown_token = 401, errors.TokenRefusedError

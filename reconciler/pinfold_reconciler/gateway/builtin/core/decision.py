@@ -3,14 +3,14 @@
 import re
 
 from pinfold.formats.mcp import PIN_DIGEST_HEADER, SESSION_HEADER
-from pinfold_reconciler.gateway.builtin import a2a, mcp
-from pinfold_reconciler.gateway.builtin.callers import Caller
-from pinfold_reconciler.gateway.builtin.messages import id_of
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
-from pinfold_reconciler.gateway.builtin.routes import Route
-from pinfold_reconciler.gateway.builtin.rules import Rules
-from pinfold_reconciler.gateway.builtin.seals import Seals, claimed_version
-from pinfold_reconciler.gateway.builtin.verdicts import Answer, Forward, Request, Target
+from pinfold_reconciler.gateway.builtin.core import a2a, mcp
+from pinfold_reconciler.gateway.builtin.core.callers import Caller
+from pinfold_reconciler.gateway.builtin.core.messages import id_of
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.routes import Route
+from pinfold_reconciler.gateway.builtin.core.rules import Rules
+from pinfold_reconciler.gateway.builtin.core.seals import Seals, claimed_version
+from pinfold_reconciler.gateway.builtin.core.verdicts import Answer, Forward, Request, Target
 
 # Matched before any decoding, so that no escape means one thing here and another upstream.
 _TARGET = re.compile(

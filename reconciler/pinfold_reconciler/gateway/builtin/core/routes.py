@@ -15,7 +15,7 @@ from pinfold.formats.mcp import mirrored_arguments
 from pinfold.formats.records import BackendRecord, read, revocation_key
 from pinfold.formats.tools import argument_checker
 from pinfold.formats.views import Record
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
 
 
 class ApprovedTool:

@@ -9,7 +9,7 @@ from multidict import MultiMapping
 from pinfold.errors import InvalidInputError, LimitError
 from pinfold.formats.canonical import Json, parse_json
 from pinfold.formats.limits import JSON_DEPTH, TOOL_CALL_BYTES
-from pinfold_reconciler.gateway.builtin.refusals import Reason, Refusal, RequestId
+from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal, RequestId
 
 MAX_ID_LENGTH = 256
 
