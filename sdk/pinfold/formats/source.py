@@ -1,7 +1,6 @@
 """Answers polls from a snapshot. The registry and a gateway's mirror both serve through this."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import msgspec
 from msgspec import Raw
@@ -12,6 +11,7 @@ from pinfold.formats.snapshot import Delta, Head, Poll, Snapshot, Update, ViewNa
 
 RECENT = 64  # revisions from which a client still gets a delta; they share most of their memory
 PAGE_BYTES = 16 * MIB
+SHARED_ANSWERS = 8
 
 
 class Source:
@@ -21,7 +21,7 @@ class Source:
         self.snapshot = snapshot
         self._recent = {held.id: held for held in (*earlier[-RECENT:], snapshot)}
         # One change wakes every client with the same question.
-        self._from_base = lru_cache(maxsize=8)(self._encode_from_base)
+        self._answers: dict[tuple[str | None, tuple[ViewName, ...], bool], bytes] = {}
 
     def advanced(self, snapshot: Snapshot) -> "Source":
         return Source(snapshot, tuple(self._recent.values()))
@@ -42,7 +42,11 @@ class Source:
         with_roots = poll.roots < len(self.snapshot.roots)
         if poll.have is None and poll.at is None:
             base = poll.head.claims(Head).id if poll.head else None
-            return self._from_base(base if base in self._recent else None, poll.views, with_roots)
+            question = (base if base in self._recent else None, poll.views, with_roots)
+            answer = self._answers.get(question) or self._from_base(*question)
+            if len(self._answers) < SHARED_ANSWERS:
+                self._answers[question] = answer
+            return answer
         snapshot = self._recent[poll.at] if poll.at else self.snapshot
         update = Update(
             snapshot.envelope,
@@ -52,9 +56,7 @@ class Source:
         )
         return msgspec.json.encode(update)
 
-    def _encode_from_base(
-        self, base: str | None, views: tuple[ViewName, ...], with_roots: bool
-    ) -> bytes:
+    def _from_base(self, base: str | None, views: tuple[ViewName, ...], with_roots: bool) -> bytes:
         new = self.snapshot
         update = Update(new.envelope, new.roots if with_roots else ())
         if base is not None:

@@ -101,8 +101,9 @@ class Verifier:
         """
         root = self._advance_roots(update.roots)
         head = verify_head(update.head, root, self.tenant)
-        if head.epoch != root.epoch:
-            raise RollbackError(f"the head is from epoch {head.epoch}, not {root.epoch}")
+        if head.epoch != root.epoch:  # a later epoch means that we lack its root
+            kind = RollbackError if head.epoch < root.epoch else GapError
+            raise kind(f"the head is from epoch {head.epoch}, not {root.epoch}")
         held = self.snapshot
         if held and head.id == held.id:
             if held.roots == self.roots and not is_fresher(head, held.head, now):
@@ -111,7 +112,7 @@ class Verifier:
         else:
             if held:
                 _check_follows(held.head, head)
-            views = self._reach(head, update, shards)
+            views, self._fetched = self._reach(head, update, shards), {}
             if held and (dropped := revocations_beyond(held.views, views)):
                 self._remembered |= dropped
         self.snapshot = Snapshot(self.roots, update.head, views, self._remembered)
@@ -175,7 +176,6 @@ class Verifier:
         if missing := wanted - known.keys():
             self._fetched = {digest: known[digest] for digest in wanted - missing}
             raise GapError(f"{len(missing)} shards of revision {head.revision} are missing")
-        self._fetched = {}
         return {name: View(known[digest] for digest in hashes) for name, hashes in listing.items()}
 
     def _known_shards(self) -> dict[bytes, Shard]:

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from pinfold.errors import InvalidInputError, MissingExtraError
+from pinfold.errors import InvalidInputError
+from pinfold.integrations import needing
 from pinfold.runtime.cache import INDEX
 
-try:
+with needing("redis"):
     import redis
-except ImportError:
-    raise MissingExtraError("redis") from None
 
 TIMEOUT = 5
 BATCH = 32  # blobs in one reply, so that a start never holds the whole snapshot twice

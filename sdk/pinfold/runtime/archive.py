@@ -7,6 +7,7 @@ past revisions that are kept.
 
 import secrets
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from hashlib import sha256
 from itertools import chain
 from typing import TypeVar
@@ -55,7 +56,7 @@ class Archive:
         self._scope = sha256(identity.encode()).hexdigest()[:32]
         self._shard_budget = GROWTH * SHARDS * len(verifier.views)
         self._shards_of: dict[str, frozenset[bytes]] = {}
-        self._damaged: set[str] = set()  # blobs to write again, although they are there
+        self._damaged = False  # then a blob that is there may be no good, and we write it again
 
     def revocations(self) -> Collection[str]:
         return self._cache.revocations(self._scope)
@@ -65,6 +66,13 @@ class Archive:
 
     def load(self, verifier: Verifier, now: float) -> None:
         """Advance the verifier to what is cached, if that is newer."""
+        try:
+            self._load(verifier, now)
+        except VerificationError as error:
+            self._damaged = True
+            raise VerificationError(f"the cached snapshot is refused: {error}") from None
+
+    def _load(self, verifier: Verifier, now: float) -> None:
         data = self._read(INDEX)
         if data is None:
             return
@@ -73,11 +81,7 @@ class Archive:
         if held and head.position < held.head.position:
             return
         update = Update(index.head, index.roots, listing=self._revision(head.id).listing)
-        try:
-            verifier.accept(update, now, shards=self._shards(update, held))
-        except VerificationError:
-            self._damaged.add(_revision_name(head.id))
-            raise
+        verifier.accept(update, now, shards=self._shards(update, held))
 
     def recall(self, verifier: Verifier, revision: str, now: float) -> Snapshot | None:
         data = self._read(INDEX)
@@ -99,8 +103,7 @@ class Archive:
         old = self._genuine(expected, snapshot)
         index = _merged(old, snapshot, now, exported)
         shards = {s.hash: s for view in snapshot.views.values() for s in view.shards}
-        damaged = set(self._damaged)
-        stored = set(self._cache.names(self._scope)) - damaged
+        stored = set(self._cache.names(self._scope) if old and not self._damaged else ())
         blobs: dict[str, Shard | Update] = {
             **{digest.hex(): shard for digest, shard in shards.items()},
             _revision_name(snapshot.id): Update(snapshot.envelope, listing=snapshot.listing()),
@@ -120,8 +123,8 @@ class Archive:
             add=((name, _encode(blobs[name])) for name in add),
             keep=keep,
         )
-        if done:
-            self._damaged -= add | (damaged - keep)
+        if done and revisions[0].id == snapshot.id:
+            self._damaged = False
         return done
 
     def _genuine(self, data: bytes | None, snapshot: Snapshot) -> Index | None:
@@ -161,26 +164,15 @@ class Archive:
         return self._shards_of[revision]
 
     def _revision(self, revision: str) -> Update:
-        name = _revision_name(revision)
-        try:
-            return _decode(self._read(name), Update)
-        except VerificationError:
-            self._damaged.add(name)
-            raise
+        return _decode(self._read(_revision_name(revision)), Update)
 
     def _shards(self, update: Update, held: Snapshot | None) -> Iterator[Shard]:
         """Read lazily, so that the verifier has checked the listing before we act on it."""
         have = chain(*held.listing().values()) if held else ()
         wanted = [digest.hex() for digest in set(chain(*update.listing.values())).difference(have)]
-        for name, data in zip(wanted, self._cache.read(self._scope, wanted), strict=True):
-            try:
-                shard = Shard.of(_decode(data, dict[str, bytes]))
-            except VerificationError:
-                shard = None
-            if shard and shard.hash.hex() == name:
-                yield shard
-            else:
-                self._damaged.add(name)
+        for data in self._cache.read(self._scope, wanted):
+            with suppress(VerificationError):  # the verifier will miss it, and keep the others
+                yield Shard.of(_decode(data, dict[str, bytes]))
 
     def _read(self, name: str) -> bytes | None:
         [data] = self._cache.read(self._scope, [name])
@@ -229,4 +221,4 @@ def _decode(data: bytes | None, shape: type[T]) -> T:
     try:
         return msgspec.msgpack.decode(data or b"", type=shape)
     except (ValueError, RecursionError) as error:
-        raise VerificationError(f"the cache is damaged: {error}") from None
+        raise VerificationError(f"a blob is missing or damaged: {error}") from None

@@ -68,6 +68,15 @@ class _Adapter:
 
         return call
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._target)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._target
+
+    def __getitem__(self, key: str) -> Any:
+        return self._target[key]
+
     def __enter__(self) -> Self:
         self._running().wait_for(self._target.__aenter__())
         return self

@@ -66,7 +66,7 @@ class Follower:
         self._keeper = Keeper(Archive(cache, self._verifier))
         self._subscribers: list[Callable[[Snapshot], object]] = []
         self._start_timeout = start_timeout
-        self._loaded = self._open = False
+        self._cache_answers = self._loaded = self._open = False
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
@@ -200,7 +200,9 @@ class Follower:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     async def _follow(self, link: Link) -> None:
-        await self._signal.until(lambda: self._loaded, START_GRACE)  # not to fetch what is cached
+        # The cache goes first, so that we fetch only what it lacks and accept nothing older.
+        if await self._signal.until(lambda: self._cache_answers, START_GRACE):
+            await self._signal.until(lambda: self._loaded)
         await self._poller.follow(link)
 
     async def _watch_cache(self) -> None:
@@ -215,6 +217,8 @@ class Follower:
 
     async def _load(self) -> None:
         revocations = await self._keeper.revocations()
+        self._cache_answers = True
+        self._signal.notify()
         async with self._lock:
             self._verifier.remember(revocations)
         reader = await self._keeper.load(self._verifier)

@@ -18,7 +18,8 @@ T = TypeVar("T")
 log = logging.getLogger("pinfold")
 
 REVOCATION_DELAY = 0.25  # how long enforcement waits for a revocation to reach the cache
-READ_TIMEOUT = 30
+BRIEF_DELAY = 0.002
+READ_TIMEOUT = 15
 RETRY = 5
 
 
@@ -50,8 +51,10 @@ class Keeper:
 
     async def remember(self, revocations: Collection[str]) -> None:
         if new := set(revocations) - self._stored:
+            # A cache that missed the last ones is not waited for, or the delays would add up.
+            delay = BRIEF_DELAY if self._unstored else REVOCATION_DELAY
             self._unstored |= new
-            await self._store_revocations(REVOCATION_DELAY)
+            await self._store_revocations(delay)
 
     def save(self, snapshot: Snapshot, exported: bool = False) -> None:
         if exported:

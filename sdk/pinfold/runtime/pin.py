@@ -174,7 +174,7 @@ class Pin:
             routes = [route for route in self._served_routes() if route.protocol == "mcp"]
         return self._toolset_type()(
             routes,
-            token=self._feed.token,
+            token=lambda: self._feed.token,
             check=self._check_route,
             skipped=skipped,
             credential=credential,
