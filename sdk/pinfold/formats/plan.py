@@ -1,6 +1,6 @@
 """What a gateway must serve at one revision, and the protocol through which it is told."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
@@ -13,6 +13,7 @@ from pinfold.formats.entries import selects
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import BackendRecord, CallerRecord, GatewayRecord, revocation_key
 from pinfold.formats.snapshot import Snapshot
+from pinfold.formats.views import Record
 
 T = TypeVar("T", bound=Struct)
 
@@ -37,12 +38,13 @@ class Plan:
     @cached_property
     def routes(self) -> Mapping[str, BackendRecord]:
         """By `name@version`: each current or draining version that is ours to serve."""
-        ours = filter(self._serves, self._all("route/", BackendRecord))
-        return dict(sorted((f"{route.name}@{route.version}", route) for route in ours))
+        ours = filter(self._serves, self._all("route/", _backend))
+        by_ref = {f"{route.name}@{route.version}": route for route in ours}
+        return {ref: by_ref[ref] for ref in sorted(by_ref)}
 
     @cached_property
     def callers(self) -> Sequence[CallerRecord]:
-        live = filter(self._admits, self._all("caller/", CallerRecord))
+        live = filter(self._admits, self._all("caller/", _caller))
         return sorted(live, key=lambda caller: caller.hash)
 
     def _serves(self, route: BackendRecord) -> bool:
@@ -62,11 +64,11 @@ class Plan:
             and not self.snapshot.is_revoked(revocation_key("token", caller.hash))
         )
 
-    def _all(self, prefix: str, shape: type[T]) -> Iterator[T]:
+    def _all(self, prefix: str, read: Callable[[Record], T]) -> Iterator[T]:
         for record in self.snapshot.views["gateway"]:
             if record.key.startswith(prefix):
                 try:
-                    yield records.read(record, shape)
+                    yield record.derive(read)  # so the next plan reads only what changed
                 except VerificationError:
                     continue  # a record that we cannot read grants nothing
 
@@ -109,3 +111,11 @@ def is_agent_revoked(snapshot: Snapshot, agent: str) -> bool:
     prefixes = tuple(revocation_key(kind, agent) for kind in ("agent", "peer"))
     held = any(snapshot.views["gateway"].group(prefix.removesuffix("@")) for prefix in prefixes)
     return held or any(key.startswith(prefixes) for key in snapshot.remembered)
+
+
+def _backend(record: Record) -> BackendRecord:
+    return records.read(record, BackendRecord)
+
+
+def _caller(record: Record) -> CallerRecord:
+    return records.read(record, CallerRecord)
