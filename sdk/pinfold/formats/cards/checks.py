@@ -64,5 +64,7 @@ def _check_params(value: Any, path: str, report: Report, depth: int = 1) -> None
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if not isinstance(member, str):
                 _check_params(member, at(path, key), report, depth + 1)
-    elif isinstance(value, int | float) and not abs(value) <= SAFE_INTEGER:
+    elif not isinstance(value, int | float):
+        check_values(value, path, report)
+    elif not abs(value) <= SAFE_INTEGER:
         report.problem(path, "is a number too large for JSON to hold exactly: put it in quotes")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from pinfold.errors import InvalidInputError
-from pinfold.formats.canonical import Json, check_depth
+from pinfold.formats.canonical import Json, canonical, check_depth
 from pinfold.formats.cards.checks import check_content, check_values
 from pinfold.formats.cards.interfaces import take_interfaces
 from pinfold.formats.cards.model import AgentCard
@@ -21,8 +21,11 @@ def convert_card(document: Any) -> tuple[Json, list[str]]:
     body = without_signatures(document)
     check_depth(body, "the card")
     report = Report()
-    check_values(body, "", report)
-    report.raise_problems()
+    try:
+        canonical(body)
+    except InvalidInputError:
+        check_values(body, "", report)  # the slow way, which finds the place
+        report.raise_problems()
 
     card = report.members(body, "")
     interfaces = take_interfaces(card, report)

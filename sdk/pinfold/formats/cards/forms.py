@@ -4,6 +4,7 @@ Some sign the card as it is. The specification leaves out unknown fields and def
 the official SDKs also leave out everything that is empty.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -16,16 +17,31 @@ from pinfold.formats.cards.report import camel
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
-def signable_forms(card: Json) -> dict[bytes, Json]:
-    """Each payload that another signer may have made of this card, and what it holds."""
+class Forms:
+    """Each payload that another signer may have made of a card, with what that payload holds.
+
+    They are made on demand, because a card that we serve is already in the form that was signed.
+    """
+
+    def __init__(self, card: Json) -> None:
+        self._made: dict[bytes, Json] = {}
+        self._unmade = _candidates(card)
+
+    def __iter__(self) -> Iterator[tuple[bytes, Json]]:
+        yield from self._made.items()
+        for form in self._unmade:
+            if self._made.setdefault(payload := canonical(form), form) is form:
+                yield payload, form
+
+
+def _candidates(card: Json) -> Iterator[Json]:
+    yield card
     check_depth(card, "the card")
-    candidates = [card, specification_form(card), sdk_form(card)]
+    specified = specification_form(card)
+    yield _without_empty(specified)
+    yield specified
     with suppress(InvalidInputError):  # the Python SDK converts an older card before it signs
-        candidates.append(sdk_form(convert_card(card)[0]))
-    forms: dict[bytes, Json] = {}
-    for form in candidates:
-        forms.setdefault(canonical(form), form)
-    return forms
+        yield sdk_form(convert_card(card)[0])
 
 
 def specification_form(card: Json, message: type[Message] = AgentCard) -> Json:

@@ -25,8 +25,9 @@ def fit(value: Any, message: type[Message], path: str, report: Report) -> Json:
         return {}
     known, fitted = fields(message), {}
     for name, member in report.members(value, path).items():
-        if name in known:
-            fitted[name] = _fit_field(member, known[name], at(path, name), report)
+        if field := known.get(name):
+            is_right = field.container is None and type(member) is field.item
+            fitted[name] = member if is_right else _fit_field(member, field, at(path, name), report)
         elif member and _is_about_security(name, message):
             report.problem(at(path, name), "is misspelt or misplaced, and is about security")
         else:
@@ -59,7 +60,10 @@ def _fit_field(value: Any, field: Field, path: str, report: Report) -> Any:
     if isinstance(value, dict):
         return {key: _fit_item(item, field, at(path, key), report) for key, item in value.items()}
     assert isinstance(value, list)
-    return [_fit_item(item, field, at(path, place), report) for place, item in enumerate(value)]
+    return [
+        item if type(item) is field.item else _fit_item(item, field, at(path, place), report)
+        for place, item in enumerate(value)
+    ]
 
 
 def _fit_item(value: Any, field: Field, path: str, report: Report) -> Any:

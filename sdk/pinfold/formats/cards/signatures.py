@@ -13,7 +13,7 @@ from pinfold.errors import InvalidInputError, LimitError, VerificationError
 from pinfold.formats.canonical import Json, canonical, parse_json, sha256
 from pinfold.formats.cards.card import card_bytes
 from pinfold.formats.cards.convert import convert_card, without_signatures
-from pinfold.formats.cards.forms import sdk_form, signable_forms
+from pinfold.formats.cards.forms import Forms, sdk_form
 from pinfold.formats.keys import PublicKey, Signer, jws_algorithm
 from pinfold.formats.limits import KIB
 from pinfold.formats.seams import check_seam
@@ -93,7 +93,7 @@ def sign_card(document: Any, signer: Signer, *, expires: float | None = None) ->
             return earlier.fingerprint == fingerprint and earlier.header.get("kid") != key.id
         # A weaker signature by the same key would let somebody strip ours and keep that one.
         return without_signatures(document) == content and not any(
-            earlier.is_by(key, form) for form in signable_forms(content)
+            earlier.is_by(key, signed) for signed, _ in Forms(content)
         )
 
     kept = [earlier.member for earlier in readable_signatures(document) if survives(earlier)]

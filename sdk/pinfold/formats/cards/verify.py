@@ -10,7 +10,7 @@ from pinfold.formats.canonical import Json, canonical, check_depth, sha256, stru
 from pinfold.formats.cards.card import Card, card_bytes
 from pinfold.formats.cards.checks import check_content
 from pinfold.formats.cards.convert import convert_card, without_signatures
-from pinfold.formats.cards.forms import may_differ_from_sdk_form, sdk_form, signable_forms
+from pinfold.formats.cards.forms import Forms, may_differ_from_sdk_form, sdk_form
 from pinfold.formats.cards.model import AgentCard
 from pinfold.formats.cards.report import Report
 from pinfold.formats.cards.signatures import Signature, readable_signatures, signature_members
@@ -23,6 +23,7 @@ class _Valid(NamedTuple):
     key: PublicKey
     signature: Signature
     covered: Json
+    size: int  # of what is covered, in bytes
 
 
 def verify_card(document: Any, keys: Iterable[PublicKey], *, now: float) -> Card:
@@ -64,7 +65,7 @@ class _Check:
         self.body, self.fingerprint = body, sha256(data)
         self.altered = False
         self._data, self._keys, self._now = data, keys, now
-        self._forms: dict[bytes, Json] = {}
+        self._forms = Forms(body)
 
     def signature(self, signature: Signature) -> _Valid:
         valid = self._foreign(signature) if signature.fingerprint is None else self._own(signature)
@@ -89,16 +90,15 @@ class _Check:
             payload = canonical(sdk_form(self.body))
         if not signature.is_by(key, payload):
             raise VerificationError(_ALTERED)
-        return _Valid(key, signature, self.body)
+        return _Valid(key, signature, self.body, len(self._data))
 
     def _foreign(self, signature: Signature) -> _Valid:
-        self._forms = self._forms or signable_forms(self.body)
         # Other signers name their keys as they like, so `kid` can only be a short cut.
         named = self._keys.get(signature.header.get("kid", ""))
-        for key in [named] if named else self._keys.values():
-            for payload, form in self._forms.items():
+        for payload, form in self._forms:
+            for key in [named] if named else self._keys.values():
                 if signature.is_by(key, payload):
-                    return _Valid(key, signature, form)
+                    return _Valid(key, signature, form, len(payload))
         raise VerificationError(f"is not by a trusted key, or {_ALTERED}")
 
 
@@ -111,12 +111,12 @@ def _card(valid: list[_Valid], check: _Check) -> Card:
         check_content(content, report)
         report.raise_problems()
     else:
-        covered = max((one.covered for one in valid), key=lambda form: len(canonical(form)))
+        covered = max(valid, key=lambda one: one.size).covered
         content, _ = convert_card(covered)
         fingerprint = sha256(card_bytes(content))
 
     longest: dict[str, Signature] = {}
-    for key, signature, form in valid:
+    for key, signature, form, _ in valid:
         rival = longest.get(key.id)
         if form is covered and (rival is None or signature.expires_at > rival.expires_at):
             longest[key.id] = signature
