@@ -1,9 +1,10 @@
-"""A Google ADK agent that calls an approved tool, then hands over to an approved A2A agent.
+"""A Google ADK agent that calls an approved tool and an approved A2A agent.
 
-pinfold dev --examples      # in another terminal
-source .pinfold/runtime.env
-pip install 'pinfold[google-adk]'
-python adk_agent.py
+After the README's first run, with `pinfold dev --examples` still running:
+
+    source .pinfold/runtime.env
+    pip install 'pinfold[google-adk]'
+    python adk_agent.py
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import asyncio
 from google.adk.agents import LlmAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
+from google.adk.tools import AgentTool
 from google.genai.types import ModelContent, Part, UserContent
 
 from pinfold import Registry
@@ -21,11 +23,16 @@ class ScriptedModel(BaseLlm):
     """Stands in for a real model, so that this needs no key."""
 
     async def generate_content_async(self, llm_request, stream=False):
-        if llm_request.contents[-1].parts[0].function_response:
-            name, args = "transfer_to_agent", {"agent_name": "trip_planner"}
+        heard = llm_request.contents[-1].parts
+        if heard[0].function_response:
+            booking, plan = (part.function_response.response for part in heard)
+            parts = [Part(text=f"{booking['content'][0]['text']}\n{plan['result']}")]
         else:
-            name, args = "bookings__get_booking", {"id": "42"}
-        yield LlmResponse(content=ModelContent(Part.from_function_call(name=name, args=args)))
+            parts = [
+                Part.from_function_call(name="bookings__get_booking", args={"id": "42"}),
+                Part.from_function_call(name="trip_planner", args={"request": "Lisbon"}),
+            ]
+        yield LlmResponse(content=ModelContent(parts))
 
 
 async def main():
@@ -35,11 +42,10 @@ async def main():
             concierge = LlmAgent(
                 name="concierge",
                 model=ScriptedModel(model="scripted"),
-                tools=[PinfoldToolset(run.toolset("bookings"))],
-                sub_agents=[planner],
+                tools=[PinfoldToolset(run.toolset("bookings")), AgentTool(planner)],
             )
             async with InMemoryRunner(concierge, app_name="travel") as runner:
-                await converse(runner, "Lisbon")
+                await converse(runner, "What shall I do on trip 42?")
 
 
 async def converse(runner, text):
@@ -48,11 +54,8 @@ async def converse(runner, text):
         user_id=session.user_id, session_id=session.id, new_message=UserContent(text)
     )
     async for event in events:
-        for part in event.content.parts if event.content else ():
-            if part.function_response and "content" in part.function_response.response:
-                print("tool:", part.function_response.response["content"][0]["text"])
-            elif part.text:
-                print(f"{event.author}:", part.text)
+        if event.is_final_response():
+            print(event.content.parts[0].text)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """A LangGraph run that stops before its tool call, and resumes in a new process on the same pin.
 
-pinfold dev --examples                  # in another terminal
-source .pinfold/runtime.env
-pip install 'pinfold[langchain]' langgraph langgraph-checkpoint-sqlite
-python langgraph_resume.py threads.db   # stops before the call
-python langgraph_resume.py threads.db   # makes it, whatever was approved meanwhile
+After the README's first run, with `pinfold dev --examples` still running:
+
+    source .pinfold/runtime.env
+    pip install 'pinfold[langchain]' langgraph langgraph-checkpoint-sqlite
+    python langgraph_resume.py threads.db   # stops before the call
+    python langgraph_resume.py threads.db   # makes it, whatever was approved meanwhile
 """
 
 import asyncio

@@ -52,6 +52,7 @@ def test_a_64_bit_bound_becomes_a_number_that_can_be_digested():
         ({"name": "t"}, "inputSchema"),
         ({"name": "t", "inputSchema": {"type": "string"}}, '"type": "object"'),
         (tool() | {"description": 5}, "description"),
+        (tool() | {"icons": ["icon.png"]}, "icons"),
         (tool() | {"outputSchema": {"type": "strnig"}}, "outputSchema of the tool 't'"),
         (taking({"minimum": "1"}), "properties/a/minimum"),
         (taking({"$ref": "#/$defs/gone"}), "gone"),

@@ -99,6 +99,6 @@ async def test_a_remote_agent_is_called_through_its_route_until_it_is_revoked(wo
 
 async def test_the_example_calls_a_tool_and_an_agent(world, planner):
     await world.add_agent(planner.card)
-    printed = await world.run_example("adk_agent.py")
-    assert 'tool: {"tool": "get_booking", "id": "42"}' in printed
-    assert "trip_planner: Two days in" in printed
+    booking, plan = (await world.run_example("adk_agent.py")).splitlines()
+    assert booking == '{"tool": "get_booking", "id": "42"}'
+    assert plan.startswith("Two days in Lisbon")

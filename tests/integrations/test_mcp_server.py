@@ -5,9 +5,10 @@ import os
 import re
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 
 from pinfold.cli.app import main
+from pinfold.formats.entries import Tool
 from pinfold.integrations.mcp import mcp_server
 from pinfold_reconciler.demo.cards import trip_planner
 from tests.support.mcp_servers import ECHO
@@ -21,10 +22,10 @@ def settings(capfd, *words):
     return json.loads(capfd.readouterr().out)
 
 
-def host_of(world):
+def host_of(world, **options):
     pin = world.registry.pin()
     toolset = pin.toolset()
-    return toolset, Client(mcp_server(pin, toolset))
+    return toolset, Client(mcp_server(pin, toolset), **options)
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -67,6 +68,22 @@ async def test_a_failure_is_a_result_and_a_revoked_route_is_no_longer_listed(wor
         result = await host.call_tool("bookings__echo", {"text": "hi"})
         assert result.is_error and "revoked" in result.content[0].text
         assert [tool.name for tool in (await host.list_tools()).tools] == ["search_agents"]
+
+
+@pytest.mark.parametrize(("mode", "structured"), [("legacy", None), ("auto", [1])])
+async def test_a_result_that_is_no_object_reaches_an_older_host_as_text(world, mode, structured):
+    async def numbers(ctx, arguments):
+        return types.CallToolResult(content=[], structured_content=[1])
+
+    world.server.add(ECHO, numbers)
+    tool = Tool(ECHO | {"outputSchema": {"type": "array"}})
+    await world.add_route("bookings", version="2", tools=(tool,))
+    toolset, host = host_of(world, mode=mode)
+    async with toolset, host:
+        assert len((await host.list_tools()).tools) == 2
+        result = await host.call_tool("bookings__echo", {"text": ""})
+    assert result.structured_content == structured
+    assert [part.text for part in result.content] == ([] if structured else ["[1]"])
 
 
 async def test_agents_are_searched_by_words_skill_and_tag(world):

@@ -261,6 +261,15 @@ async def test_a_call_that_may_have_run_is_not_retried_nor_retryable(reply, caus
     assert calls == ["/mcp"]
 
 
+async def test_a_bare_401_is_a_refused_token_and_no_outage():
+    with McpServer(require_header=("Authorization", "Bearer good")) as server:
+        async with toolset(server.url) as tools:
+            for _ in range(breaker.FAILURES + 1):
+                with pytest.raises(errors.TokenRefusedError):
+                    await tools.call(*HELLO)
+            assert (await tools.call(*HELLO, credential="good")).text == "hello"
+
+
 async def test_a_broken_connection_is_not_retried():
     calls = []
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 from typing import Any, Literal, NamedTuple
 
@@ -69,6 +70,8 @@ async def mcp(*routes: str, timeout: int = 300) -> None:
         pin = registry.pin()
         async with pin.toolset(*routes, timeout=timeout) as toolset:
             output.note(f"Serving {output.count(len(toolset), 'tool')} of revision {pin.revision}.")
+            # A thread waits on standard input, and would keep the process alive after Ctrl-C.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
             await serve_stdio(pin, toolset)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,6 +29,13 @@ class _Hints(Struct, rename="camel"):
     open_world_hint: bool | None = None
 
 
+class _Icon(Struct, rename="camel"):
+    src: str
+    mime_type: str | None = None
+    sizes: list[str] | None = None
+    theme: Literal["light", "dark"] | None = None
+
+
 class _Definition(_Named, rename="camel"):
     """The members that clients rely on: a wrong type in one tool makes them refuse a whole list."""
 
@@ -37,6 +44,9 @@ class _Definition(_Named, rename="camel"):
     title: str | None = None
     description: str | None = None
     annotations: _Hints | None = None
+    icons: list[_Icon] | None = None
+    execution: Json | None = None
+    meta: Json | None = msgspec.field(default=None, name="_meta")
 
 
 def read_tool_list(definitions: Any) -> list[Json]:

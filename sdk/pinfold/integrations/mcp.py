@@ -8,6 +8,7 @@ import msgspec
 
 from pinfold.errors import PinfoldError, RevokedError, ToolCallError
 from pinfold.formats.canonical import Json
+from pinfold.formats.mcp import HANDSHAKE_REVISIONS
 from pinfold.formats.names import fold
 from pinfold.formats.tools import argument_checker
 from pinfold.integrations import needing
@@ -16,6 +17,7 @@ from pinfold.runtime.toolset import ToolResult, Toolset
 
 with needing("mcp"):
     from mcp import types
+    from mcp.server.context import ServerRequestContext
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
 
@@ -45,12 +47,18 @@ SEARCH: Json = {
 
 
 def mcp_server(pin: Pin, toolset: Toolset) -> Server[Any]:
-    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+    async def list_tools(context: ServerRequestContext, params: object) -> types.ListToolsResult:
         standing = {name for name in toolset.routes if not _is_revoked(pin, name)}
         definitions = [tool.definition for tool in toolset if tool.route.name in standing]
+        # The older revisions have only objects as results, and would refuse the whole list.
+        for definition in definitions if context.protocol_version in HANDSHAKE_REVISIONS else ():
+            if (definition.get("outputSchema") or {}).get("type") != "object":
+                definition.pop("outputSchema", None)
         return types.ListToolsResult.model_validate({"tools": [*definitions, SEARCH]})
 
-    async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        context: ServerRequestContext, call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
         try:
             if call.name == SEARCH["name"]:
                 result = await asyncio.to_thread(_search, pin, call.arguments or {})
@@ -58,6 +66,8 @@ def mcp_server(pin: Pin, toolset: Toolset) -> Server[Any]:
                 result = await toolset.call(call.name, call.arguments)
         except PinfoldError as error:
             result = ToolResult.of_error(error)
+        if context.protocol_version in HANDSHAKE_REVISIONS:
+            result = _with_object_or_text(result)
         return types.CallToolResult.model_validate(msgspec.to_builtins(result))
 
     return Server(
@@ -82,6 +92,13 @@ def _is_revoked(pin: Pin, route: str) -> bool:
     except RevokedError:
         return True
     return False
+
+
+def _with_object_or_text(result: ToolResult) -> ToolResult:
+    if isinstance(result.structured_content, dict | None):
+        return result
+    content = result.content or [{"type": "text", "text": result.text}]
+    return ToolResult(content, is_error=result.is_error)
 
 
 def _search(pin: Pin, arguments: Json) -> ToolResult:

@@ -21,6 +21,8 @@ from pinfold.runtime.route import Route
 SESSIONS = 256
 _QUOTED_CHARACTERS = 2_000
 _CONTINUE_SECONDS = 0.05
+# Other people's gateways refuse a caller with a bare status.
+_DENIALS = {401: errors.TokenRefusedError, 403: errors.NotPermittedError}
 
 
 class ToolUnavailableError(ToolCallError, errors.UnavailableError):
@@ -54,6 +56,8 @@ class Channel:
         except (PinfoldError, TimeoutError) as error:
             if _is_outage(error):
                 self._breaker.failed()
+            else:
+                self._breaker.succeeded()
             cause = f"no answer in {timeout:.3g} s" if isinstance(error, TimeoutError) else error
             raise self._meaning(cause, attempt) from None
         finally:
@@ -93,6 +97,8 @@ class Channel:
     def _meaning(self, cause: PinfoldError | str, attempt: "_Attempt") -> PinfoldError:
         """The error for the caller, which is retryable only if the tool certainly did not run."""
         may_have_run = attempt.sent and not isinstance(cause, NotSentError | SessionLostError)
+        if isinstance(cause, AnswerError) and cause.status in _DENIALS and not cause.from_gateway:
+            return _DENIALS[cause.status](f"route/{self._route.name} refuses the caller: {cause}")
         if isinstance(cause, AnswerError) and cause.failure:
             said = cause.failure.message[:_QUOTED_CHARACTERS]
             refusal = mcp.from_refusal(cause.failure.code, said)
@@ -145,5 +151,5 @@ class _Attempt:
 def _is_outage(error: Exception) -> bool:
     """A refusal, or a tool's own error, shows that the route works."""
     if isinstance(error, AnswerError):
-        return error.status >= 500 or error.failure is None
+        return error.status >= 500 or (error.failure is None and error.status not in _DENIALS)
     return isinstance(error, errors.UnavailableError | TimeoutError)
