@@ -5,6 +5,9 @@ import time
 
 import pytest
 from mcp import MCPError, types
+from mcp.client.subscriptions import SubscriptionLost
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
+from mcp.shared.subscriptions import PromptsListChanged, ResourcesListChanged, ToolsListChanged
 
 from pinfold.formats.entries import Tool
 from tests.support import eventually_async
@@ -76,6 +79,7 @@ async def test_a_run_on_version_1_goes_on_while_version_2_moves_the_upstream(rig
         assert new.calls == [("echo", {"text": "fresh"})]
 
 
+@pytest.mark.filterwarnings("ignore:The sampling capability is deprecated")
 async def test_a_server_may_ask_the_user_but_not_the_model(rig):
     async def ask(ctx, arguments):
         answer = await ctx.session.elicit_form(
@@ -119,3 +123,47 @@ async def test_arguments_that_a_schema_mirrors_reach_the_server_as_headers(rig):
             await client.list_tools()
             assert not (await client.call_tool("query", {"region": "eu"})).is_error
         assert server.requests[-1].headers["mcp-param-region"] == "eu"
+
+
+async def test_a_subscription_brings_allowed_changes_until_the_route_is_revoked(rig):
+    bus = InMemorySubscriptionBus()
+
+    async def change(ctx, arguments):
+        for event in (ToolsListChanged(), ResourcesListChanged(), PromptsListChanged()):
+            await bus.publish(event)
+        return "changed"
+
+    server = McpServer(revision=STATELESS)
+    server.server.add_request_handler(
+        "subscriptions/listen", types.SubscriptionsListenRequestParams, ListenHandler(bus)
+    )
+    server.handlers["echo"] = change
+    wanted = {f"{kind}_list_changed": True for kind in ("tools", "resources", "prompts")}
+    with server:
+        route = await rig.add_route("bookings", server.url, prompts=True)
+        async with rig.client("/mcp/bookings") as client, client.listen(**wanted) as changes:
+            await client.call_tool("echo", {"text": "now"})
+            assert await anext(changes) == PromptsListChanged()
+            await rig.revoke_route(route)
+            with pytest.raises(SubscriptionLost):
+                await anext(changes)
+
+
+async def test_a_server_of_the_newest_revision_may_ask_the_user_for_input(rig):
+    form = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
+    question = {"sure": {"method": "elicitation/create", "params": form}}
+
+    async def ask(ctx, arguments):
+        if answers := ctx.params.get("inputResponses"):
+            return f"{answers['sure']['action']} {ctx.params['requestState']}"
+        asking = {"inputRequests": question, "requestState": "kept"}
+        return types.InputRequiredResult.model_validate(asking)
+
+    async def accept(context, params):
+        return types.ElicitResult(action="accept", content={})
+
+    with McpServer(revision=STATELESS) as server:
+        server.handlers["echo"] = ask
+        await rig.add_route("asks", server.url)
+        async with rig.client("/mcp/asks", elicitation_callback=accept) as client:
+            assert (await client.call_tool("echo", {"text": ""})).content[0].text == "accept kept"
