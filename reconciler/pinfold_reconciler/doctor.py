@@ -1,13 +1,12 @@
 """The part of `pinfold doctor` that needs the server's packages."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-import structlog
+from structlog.testing import capture_logs
 
 from pinfold.cli.findings import Finding
 from pinfold.errors import ConflictError, PinfoldError
@@ -57,16 +56,20 @@ def _keys(roots: tuple[Envelope, ...]) -> Finding:
     from pinfold_registry.snapshots.keyring import Keyring
 
     folder = Path(os.environ.get("PINFOLD_KEY_DIR") or Settings(database_url="").key_dir)
-    keyring = Keyring(folder)
-    roots = roots or keyring.saved_roots()
-    if not roots:
+    keyring, keys = Keyring(folder), list(folder.glob("online-*.pem"))
+    if not keys:
         mend = "Point PINFOLD_KEY_DIR at the folder that `pinfold init` filled."
-        return Finding("keys", "fault", f"{folder} holds no readable keys of a registry", mend)
+        return Finding("keys", "fault", f"{folder} holds no online key", mend)
+    if not roots:
+        return Finding("keys", "skipped", "only the database can say if these are the right ones")
+    if len(keyring.saved_roots(roots[0])) > len(roots):
+        detail = "they have a root that the database lacks, as after a restore"
+        return Finding("keys", "fault", detail, "Run `pinfold recover` with the root key.")
     try:
         keyring.online_key(roots[-1].claims(Root))
     except PinfoldError as error:
         return Finding("keys", "fault", str(error), f"PINFOLD_KEY_DIR is {folder}.")
-    if exposed := [key for key in folder.glob("*.pem") if key.stat().st_mode & 0o004]:
+    if exposed := [key for key in keys if key.stat().st_mode & 0o004]:
         detail = f"every user of this machine may read {exposed[0]}"
         return Finding("keys", "warning", detail, "Make it private with `chmod o-r`.")
     return Finding("keys", "ok", f"{folder} has the online key of root {len(roots)}")
@@ -75,11 +78,10 @@ def _keys(roots: tuple[Envelope, ...]) -> Finding:
 async def _nats(url: str) -> Finding:
     from pinfold_reconciler.nats_bus import NatsBus
 
-    # The bus logs its troubles, and we report them.
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
     try:
-        async with NatsBus(url) as bus:
-            await bus.history(_NO_TENANT, last=1)
+        with capture_logs():  # the bus would log what we are about to report
+            async with NatsBus(url) as bus:
+                await bus.history(_NO_TENANT, last=1)
     except PinfoldError as error:
         mend = "Check PINFOLD_NATS_URL, and that nats-server runs with JetStream (-js)."
         return Finding("NATS", "fault", str(error), mend)

@@ -64,7 +64,7 @@ def audit(
     elif json:
         output.print_json(list(records))
     elif rows := list(map(_row, records)):
-        output.table(["no.", "time", "actor", "action", "subject", "reason"], rows)
+        output.table(["no.", "time", "actor", "token from", "action", "subject", "reason"], rows)
         if not limit and len(rows) == SCREENFUL:
             output.note(f"These are the last {SCREENFUL}. --limit shows more, and --jsonl all.")
     else:
@@ -100,9 +100,11 @@ def verify(*, includes: str | None = None, json: AsJson = False) -> None:
 
 
 def _row(record: AuditRecord) -> tuple[object, ...]:
-    actor = f"{record.actor} (from {record.issued_by})" if record.issued_by else record.actor
+    subject = record.subject
+    if subject.startswith("key/"):
+        subject = f"key/{words.short_id(subject.removeprefix('key/'))}"
     at = words.moment(record.at)
-    return record.number, at, actor, record.action, record.subject, record.reason
+    return record.number, at, record.actor, record.issued_by, record.action, subject, record.reason
 
 
 def _instant(text: str | None, option: str) -> str | None:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from http.client import HTTPException
 from typing import Any, NamedTuple, TypeVar
 from urllib import request
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
@@ -33,11 +33,6 @@ class Answer(NamedTuple):
     status: int
     headers: Message
     body: bytes
-
-
-def segment(text: str) -> str:
-    """Any text as one segment of a path."""
-    return quote(text, safe=":", errors="surrogateescape")
 
 
 def registry_urls() -> list[str]:

@@ -21,7 +21,7 @@ Refs = Annotated[
 Wait = Annotated[bool, Parameter(help="Return only when every gateway instance has applied it.")]
 Timeout = Annotated[str, Parameter(help="How long --wait may take.", metavar="TIME")]
 
-TIMEOUT = "30s"
+TIMEOUT = "45s"  # outlasts the 30 s for which an instance that was killed still counts as live
 
 
 def approve(

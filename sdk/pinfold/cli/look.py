@@ -1,5 +1,6 @@
 """Reading entries."""
 
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
@@ -15,6 +16,8 @@ from pinfold.formats.api import Diff, Entry, EntryDetail
 from pinfold.formats.canonical import Json
 from pinfold.formats.entries import BearerAuth, HeaderAuth, OAuthAuth, RouteSpec, State
 from pinfold.formats.names import Kind
+
+LONGEST_LINE = 96
 
 
 def list_entries(
@@ -123,10 +126,18 @@ def diff(ref: str, /, *, against: str | None = None, json: AsJson = False) -> No
     output.line(f"{title}: {output.count(len(found.changes), 'change')}, {risky} risky")
     for change in found.changes:
         output.heading(f"! {change.risk}: {change.path}" if change.risk else change.path)
-        if change.before is not None:
-            output.line(f"  - {change.before}", output.RED)
-        if change.after is not None:
-            output.line(f"  + {change.after}", output.GREEN)
+        for part in _lines(change.before):
+            output.line(f"  - {part}", output.RED)
+        for part in _lines(change.after):
+            output.line(f"  + {part}", output.GREEN)
+
+
+def _lines(value: str | None) -> list[str]:
+    """A whole tool on one line would go unread."""
+    if value and len(value) > LONGEST_LINE:
+        with suppress(ValueError, RecursionError):  # it is prose
+            return msgspec.json.format(value).split("\n")
+    return [] if value is None else [value]
 
 
 def _row(entry: Entry) -> tuple[str, ...]:

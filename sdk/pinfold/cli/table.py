@@ -85,6 +85,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "token revoke": _ours("tokens:revoke", "End a token"),
         "gateway add": _ours("gateways:add", "Register a gateway and print its token"),
         "gateway list": _ours("gateways:list_gateways", "List gateways"),
+        "gateway set": _ours("gateways:change", "Change a gateway's URL or its selector"),
         "gateway remove": _ours("gateways:remove", "Remove a gateway and end its token"),
         "policy": _ours("policy:show", "Show the tenant's rules"),
         "policy allow": _ours("policy:allow", "Allow a network, suffix, secret or issuer"),

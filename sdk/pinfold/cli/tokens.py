@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from pinfold.cli import output, words
-from pinfold.cli.client import Client, segment
+from pinfold.cli.client import Client
 from pinfold.cli.options import AsJson, Patterns, seconds
+from pinfold.errors import NotFoundError
 from pinfold.formats.api import NewToken, Token, TokenRequest
 from pinfold.formats.canonical import structure
 
@@ -31,7 +32,7 @@ def create(
     Args:
         name: How the audit and the access log will name its holder.
         role: A publisher submits, an approver decides, a runtime calls; an admin does all else.
-        scope: A scope that routes and tools may ask of a caller. It can be repeated.
+        scope: For a runtime token, a scope that routes and tools ask for. It can be repeated.
         names: The names it may act on, where * is any text. It can be repeated.
         expires: How long it lasts, such as 12h or 90d. By default, until it is revoked.
     """
@@ -75,7 +76,11 @@ def revoke(name: str, /, *, json: AsJson = False) -> None:
     Args:
         name: The token's name, not its value.
     """
-    token = Client.from_env().post(f"/v1/tokens/{segment(name)}/revoke", None, Token)
+    client = Client.from_env()
+    # Looked up first, so that a value given by mistake does not reach a URL, and thus a log.
+    if all(token.name != name for token in client.items("/v1/tokens", Token)):
+        raise NotFoundError("no token has that name: see `pinfold token list`")
+    token = client.post(f"/v1/tokens/{name}/revoke", None, Token)
     if json:
         output.print_json(token)
     else:
