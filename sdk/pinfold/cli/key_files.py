@@ -71,9 +71,9 @@ def create_files(*files: tuple[Path, bytes, int]) -> None:
                 file.flush()
                 os.fsync(descriptor)
     except BaseException as error:
-        for path in created:
-            path.unlink()
-        if isinstance(error, FileExistsError):
+        for made in created:
+            made.unlink()
+        if isinstance(error, FileExistsError) and path.parent.is_dir():
             raise InvalidInputError(
                 f"{error.filename} exists: keys are never overwritten"
             ) from None
