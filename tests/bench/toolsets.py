@@ -24,7 +24,7 @@ ECHO = {
     "inputSchema": {"type": "object", "properties": {"text": {"type": "string"}}},
 }
 NAME, ARGUMENTS = "bench__echo", {"text": "hello"}
-ROUNDS, ROUND_SECONDS = 7, 0.15
+ROUNDS, ROUND_SECONDS = 21, 0.05
 
 
 def serve_upstream(port):
