@@ -41,16 +41,15 @@ class Immutable:
     """Since the value never changes, what is computed from it can be kept with it."""
 
     __slots__ = ("_derived",)
-    _derived: dict[Any, Any]
+    _derived: dict[Any, Any] | None  # None at first, since most records are never read
 
     def derive(self, compute: Callable[[Self], T]) -> T:
-        try:
-            value: T = self._derived[compute]
-        except AttributeError:  # most records are never read, so they start without the dict
-            self._derived = {}
-            return self.derive(compute)
-        except KeyError:
-            value = self._derived[compute] = compute(self)
+        derived = self._derived
+        if derived is None:
+            derived = self._derived = {}
+        if compute not in derived:
+            derived[compute] = compute(self)
+        value: T = derived[compute]
         return value
 
 
@@ -58,6 +57,7 @@ class Record(Immutable):
     __slots__ = ("body", "hash", "key")
 
     def __init__(self, key: str, body: bytes) -> None:
+        self._derived = None
         self.key = key
         self.body = body
         self.hash = record_hash(key, body)
@@ -67,6 +67,7 @@ class Shard(Immutable):
     __slots__ = ("hash", "records")
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
+        self._derived = None
         self.records = {record.key: record for record in records}
         self.hash = shard_hash(record.hash for record in self.records.values())
 
@@ -86,6 +87,7 @@ class View(Immutable):
     __slots__ = ("hash", "shards")
 
     def __init__(self, shards: Iterable[Shard] = (Shard(),) * SHARDS) -> None:
+        self._derived = None
         self.shards = tuple(shards)
         self.hash = view_hash(shard.hash for shard in self.shards)
 

@@ -5,24 +5,34 @@ from dataclasses import replace
 
 from a2a.client import Client, ClientCallContext, ClientCallInterceptor, ClientConfig, ClientFactory
 from a2a.client.interceptors import AfterArgs, BeforeArgs
+from a2a.types import AgentCard
 
 from pinfold.errors import InvalidInputError
-from pinfold.runtime.route import HTTP_BINDINGS, A2aTarget
+from pinfold.runtime.route import Route
 
+HTTP_BINDINGS = ["JSONRPC", "HTTP+JSON"]  # those that a gateway carries
 TIMEOUT = 300.0  # httpx's own five seconds are too few for an agent that thinks
 
 
 def connect(
-    target: A2aTarget, config: ClientConfig | None, interceptors: list[ClientCallInterceptor]
+    card: AgentCard,
+    route: Route | None,
+    admit: Callable[[], dict[str, str]],
+    config: ClientConfig | None,
+    interceptors: list[ClientCallInterceptor],
 ) -> Client:
-    card, config = target.card, config or ClientConfig()
-    bindings = list(config.supported_protocol_bindings or HTTP_BINDINGS)
+    """`admit` runs before each call: it raises, or gives the headers that the call must carry."""
+    config = config or ClientConfig()
+    bindings = config.supported_protocol_bindings or HTTP_BINDINGS
+    if route is not None:
+        bindings = [binding for binding in bindings if binding in HTTP_BINDINGS]
+        for interface in card.supported_interfaces:
+            interface.url = route.url
     if not any(interface.protocol_binding in bindings for interface in card.supported_interfaces):
-        through = " through its gateway" if target.route else ""
-        raise InvalidInputError(
-            f"{card.name!r} cannot be reached{through} by {' or '.join(bindings)}"
-        )
-    admission = _Admission(target.admit, None if config.httpx_client else TIMEOUT)
+        offered = ", ".join(interface.protocol_binding for interface in card.supported_interfaces)
+        through = " through its gateway" if route else ""
+        raise InvalidInputError(f"this client cannot reach {card.name!r}{through} by {offered}")
+    admission = _Admission(admit, None if config.httpx_client else TIMEOUT)
     factory = ClientFactory(replace(config, supported_protocol_bindings=bindings))
     return factory.create(card, [*interceptors, admission])
 

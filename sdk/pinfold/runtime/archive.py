@@ -71,6 +71,9 @@ class Archive:
         except VerificationError as error:
             self._damaged = True
             raise VerificationError(f"the cached snapshot is refused: {error}") from None
+        except OSError:
+            self._damaged = True
+            raise
 
     def _load(self, verifier: Verifier, now: float) -> None:
         data = self._read(INDEX)

@@ -109,9 +109,11 @@ class Catalog:
         if within is not None:
             found = search.versions_of(self._view, within)
         elif skill is not None:
-            found = search.with_term(self._view, ("skill", skill))
+            found = search.with_skill(self._view, skill)
+        elif tag is not None:
+            found = search.with_tag(self._view, tag)
         else:
-            found = search.with_term(self._view, search.EVERYTHING if tag is None else ("tag", tag))
+            found = search.everything(self._view)
         return (
             listed
             for listed in found

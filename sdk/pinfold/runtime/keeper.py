@@ -105,7 +105,8 @@ class Keeper:
 
     async def _attempt(self, work: Callable[[], T], timeout: float | None) -> T | None:
         try:
-            return await asyncio.wait_for(in_thread(work), timeout)
+            async with asyncio.timeout(timeout):
+                return await in_thread(work)
         except Exception as error:  # a user's cache may raise anything
             reason = str(error) or "it does not answer in time"
             if self.error is None:

@@ -58,7 +58,7 @@ class Link:
                 data = await _read(response, UPDATE_BYTES)
         except TimeoutError:
             raise UnavailableError(f"{self.url} does not answer in time") from None
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise UnavailableError(f"cannot reach {self.url}: {_reason(error)}") from None
         if data is None:
             limit = size_text(UPDATE_BYTES)

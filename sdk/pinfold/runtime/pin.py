@@ -19,7 +19,7 @@ from pinfold.runtime.catalog import Answer, Catalog, withheld
 from pinfold.runtime.exported import Exported
 from pinfold.runtime.feed import Feed
 from pinfold.runtime.guard import mismatch, name_set
-from pinfold.runtime.route import HTTP_BINDINGS, A2aTarget, Route
+from pinfold.runtime.route import Route
 from pinfold.runtime.waiting import in_thread
 
 if TYPE_CHECKING:
@@ -181,29 +181,6 @@ class Pin:
             timeout=timeout,
         )
 
-    def a2a_target(self, name: str, version: str | None = None) -> A2aTarget:
-        """What `a2a_client` is made from, for a framework that makes its own client."""
-        answer = self._resolve(name, version)
-        card, route = answer.proven.card(), self._carrier(name)
-        if route is not None:
-            reachable = [
-                i for i in card.supported_interfaces if i.protocol_binding in HTTP_BINDINGS
-            ]
-            card.ClearField("signatures")  # they no longer cover it
-            card.ClearField("supported_interfaces")
-            for interface in reachable:
-                interface.url = route.url
-                card.supported_interfaces.append(interface)
-
-        def admit() -> dict[str, str]:
-            self._unrevoked(answer)
-            if route is None:
-                return {}
-            self._check_route(route)
-            return {"Authorization": f"Bearer {self._feed.token}", **route.headers}
-
-        return A2aTarget(card, route, admit)
-
     async def a2a_client(
         self,
         name: str,
@@ -213,12 +190,19 @@ class Pin:
         interceptors: "Iterable[ClientCallInterceptor]" = (),
     ) -> "Client":
         """The official client, through the agent's route if it has one. Close it when done."""
-        target = self.a2a_target(name, version)
+        answer, route = self._resolve(name, version), self._carrier(name)
+
+        def admit() -> dict[str, str]:
+            self._unrevoked(answer)
+            if route is None:
+                return {}
+            self._check_route(route)
+            return {"Authorization": f"Bearer {self._feed.token}", **route.headers}
 
         def connect() -> "Client":  # the import and the TLS set-up both block
             from pinfold.runtime.a2a_client import connect
 
-            return connect(target, config, list(interceptors))
+            return connect(answer.proven.card(), route, admit, config, list(interceptors))
 
         return await in_thread(connect)
 

@@ -18,6 +18,7 @@ from pinfold.errors import (
 from pinfold.formats.snapshot import Poll, Snapshot, Update
 from pinfold.formats.verifier import GapError, RollbackError, Verifier
 from pinfold.formats.views import SHARDS
+from pinfold.formats.visible import visible
 from pinfold.runtime.link import Link
 from pinfold.runtime.waiting import Signal, in_thread
 
@@ -144,7 +145,8 @@ class Poller:
             await self._signal.until(lambda: request.done() or self._demands > demand)
             return request.result() if request.done() else None
         finally:
-            request.cancel()
+            if request.cancel():
+                await asyncio.gather(request, return_exceptions=True)
 
     async def _pause(
         self, link: Link, demand: int, started: float, prompt: bool, advanced: bool
@@ -170,7 +172,7 @@ class Poller:
     def _failed(self, link: Link, cause: Exception) -> None:
         error = cause if isinstance(cause, PinfoldError) else UnavailableError(repr(cause))
         if type(error) is not type(link.error):
-            log.warning("out of touch with %s: %s", link.url, error)
+            log.warning("a poll of %s failed: %s", link.url, visible(str(error)))
         link.error = error
         link.failures += 1
         if isinstance(error, NotPermittedError):

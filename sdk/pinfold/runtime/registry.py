@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 MAX_STALE = 24 * 3600.0
 TIMEOUT = 30.0
+RESTORED = 8  # revisions kept in memory, since a framework may restore at every step of a run
 FRESH = 120.0  # a head older than this is stale even from a server that answers, such as a mirror
 
 
@@ -112,6 +113,7 @@ class Registry:
         self._feed, self._guard = feed, guard
         self._max_stale, self._timeout = max_stale, timeout
         self._catalog: Catalog | None = None
+        self._restored: dict[str, Catalog] = {}
         self._open = False
 
     @classmethod
@@ -167,14 +169,11 @@ class Registry:
         """The pin that `Pin.export` wrote, under today's revocations and this registry's rules."""
         saved = Exported.parse(exported)
         self.pin()  # whoever may not start a run may not resume one
-        try:
-            snapshot = await asyncio.wait_for(self._feed.recall(saved.revision), self._timeout)
-        except TimeoutError:
-            raise UnavailableError("nobody sent the pin's revision in time") from None
+        catalog = self._restored.get(saved.revision) or await self._recall(saved.revision)
         now = time.time()
         # The string is not signed, so its date may reach back only as far as its revision may.
         at = min(max(saved.pinned_at, now - HISTORY), now)
-        pin = self._pin_type(self._feed, Catalog(snapshot, self._guard), at, self.pin().stale)
+        pin = self._pin_type(self._feed, catalog, at, self.pin().stale)
         return pin.narrow(agents=saved.agents, routes=saved.routes)
 
     async def refresh(self) -> None:
@@ -194,6 +193,17 @@ class Registry:
             error=str(error) if error else None,
             cache_error=self._feed.cache_error,
         )
+
+    async def _recall(self, revision: str) -> Catalog:
+        try:
+            async with asyncio.timeout(self._timeout):
+                snapshot = await self._feed.recall(revision)
+        except TimeoutError:
+            raise UnavailableError("nobody sent the pin's revision in time") from None
+        self._feed.keep(snapshot)  # the same string may be restored again, in an outage
+        catalog = Catalog(snapshot, self._guard)
+        self._restored = dict([*self._restored.items(), (revision, catalog)][-RESTORED:])
+        return catalog
 
     def _obstacle(self) -> PinfoldError | None:
         """Why no pin can be handed out."""

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,9 +15,6 @@ from pinfold.formats.views import Record, Shard, View, subject_of
 _AGENTS = subject_of(card_key("", ""))
 _INVERTED = bytes(reversed(range(256)))
 _rank = attrgetter("rank")
-
-Term = tuple[str, str]
-EVERYTHING: Term = ("", "")
 
 
 class Listed(NamedTuple):
@@ -34,22 +32,37 @@ def has_records(view: View, name: str) -> bool:
     return bool(view.group(_AGENTS + name))
 
 
-def with_term(view: View, term: Term) -> Iterator[Listed]:
-    """The cards with a ("skill", id) or a ("tag", tag)."""
-    found = [listed for shard in view.shards if (listed := shard.derive(_index).get(term))]
-    return heapq.merge(*found, key=_rank, reverse=True)
+def everything(view: View) -> Iterator[Listed]:
+    return _merged(shard.derive(_ranked) for shard in view.shards)
 
 
-def _index(shard: Shard) -> dict[Term, list[Listed]]:
+def with_skill(view: View, skill: str) -> Iterator[Listed]:
+    return _merged(shard.derive(_by_skill).get(skill) for shard in view.shards)
+
+
+def with_tag(view: View, tag: str) -> Iterator[Listed]:
+    return _merged(shard.derive(_by_tag).get(tag) for shard in view.shards)
+
+
+def _merged(rankings: Iterable[list[Listed] | None]) -> Iterator[Listed]:
+    return heapq.merge(*filter(None, rankings), key=_rank, reverse=True)
+
+
+def _ranked(shard: Shard) -> list[Listed]:
     cards = (record for key, record in shard.records.items() if key.startswith(_AGENTS))
-    index: dict[Term, list[Listed]] = defaultdict(list)
-    for listed in sorted(_readable(cards), key=_rank, reverse=True):
-        index[EVERYTHING].append(listed)
-        for skill in set(listed.entry.skills):
-            index["skill", skill].append(listed)
-        for tag in set(listed.entry.tags):
-            index["tag", tag].append(listed)
-    return dict(index)
+    return sorted(_readable(cards), key=_rank, reverse=True)
+
+
+def _index(member: str, shard: Shard) -> dict[str, list[Listed]]:
+    index: dict[str, list[Listed]] = defaultdict(list)
+    for listed in shard.derive(_ranked):
+        for term in set(getattr(listed.entry, member)):
+            index[term].append(listed)
+    return index
+
+
+_by_skill = partial(_index, "skills")
+_by_tag = partial(_index, "tags")
 
 
 def _readable(records: Iterable[Record]) -> Iterator[Listed]:
