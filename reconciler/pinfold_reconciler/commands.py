@@ -1,6 +1,7 @@
 """`pinfold reconcile`, `dev` and `demo`. Each imports its parts only when it runs."""
 
 import os
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,7 @@ def reconcile(
     nats_url = os.environ.get("PINFOLD_NATS_URL", "").strip()
     configure_logs()
     run_until_signal(run_reconciler(settings, nats_url, seconds, host, port))
+    _abandon_stuck_threads()
 
 
 def dev(
@@ -75,8 +77,8 @@ def dev(
         no_gateway: Leave the gateway out, to run one with `pinfold gateway run`.
         database_url: A database in place of the SQLite file in its folder.
         nats_url: A NATS server in place of the bus in memory.
-        examples: Also run an MCP server and an A2A agent, and write the agent's card.json into
-            its folder.
+        examples: Also run an MCP server and an A2A agent, and write the agent's card into its
+            folder as example-card.json.
         examples_port: The port of those two.
         probe_interval: How often each route and peer is compared with what was approved.
     """
@@ -110,6 +112,13 @@ def demo() -> None:
     from pinfold_reconciler.demo.story import play
 
     play()
+
+
+def _abandon_stuck_threads() -> None:
+    """Python waits for its threads at exit, and a query to a frozen database never ends."""
+    watchdog = threading.Timer(1, os._exit, [0])
+    watchdog.daemon = True
+    watchdog.start()
 
 
 def _seconds(probe_interval: str) -> float:

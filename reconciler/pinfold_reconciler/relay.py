@@ -12,13 +12,14 @@ import msgspec
 import structlog
 from prometheus_client import Counter, Histogram
 
-from pinfold.errors import LimitError, PinfoldError
+from pinfold.errors import LimitError, PinfoldError, UnavailableError
 from pinfold.formats.snapshot import Update
 from pinfold_reconciler.bus import Bus
 from pinfold_registry.storage.outbox import Event, mark_published, next_events, waiting_tenants
 from pinfold_registry.storage.store import Store
 
 POLL_SECONDS = 0.5  # the longest delay where notifications do not arrive, as behind PgBouncer
+SILENT_SECONDS = 3
 
 _PUBLISHED = Counter("pinfold_relay_events", "Events published")
 _FAILED = Counter("pinfold_relay_failures", "Attempts to relay that failed")
@@ -45,8 +46,11 @@ class Relay:
 
     async def _poll(self) -> None:
         try:
-            for tenant in await self._store.read(waiting_tenants):
+            for tenant in await asyncio.wait_for(self._store.read(waiting_tenants), SILENT_SECONDS):
                 self._wake(tenant)
+        except TimeoutError:
+            silence = UnavailableError("the database does not answer")
+            self.problem = _report("cannot read the outbox", silence, self.problem)
         except Exception as error:
             self.problem = _report("cannot read the outbox", error, self.problem)
         else:

@@ -99,7 +99,10 @@ class Process:
         """Asks it to shut down, and returns its exit status."""
         self.thaw()
         self._popen.send_signal(self.stop_signal)
-        return self.wait(timeout)
+        try:
+            return self.wait(timeout)
+        finally:
+            self.kill()
 
     def kill(self):
         """SIGKILL for it and its descendants."""

@@ -1,12 +1,9 @@
 """An A2A agent and an MCP server, each made with its protocol's official SDK."""
 
-import asyncio
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-import uvicorn
 from a2a.helpers import new_text_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
@@ -20,6 +17,7 @@ from starlette.applications import Starlette
 
 from pinfold.formats.canonical import Json
 from pinfold_reconciler.demo.cards import trip_planner
+from pinfold_registry.web.asgi import listening
 
 
 class Examples(NamedTuple):
@@ -68,13 +66,5 @@ async def serving_examples(port: int) -> AsyncIterator[Examples]:
     examples = Examples(url, f"{url}mcp", trip_planner(url))
     app = bookings_app()
     app.routes.extend(agent_app(examples.card, TripPlanner()).routes)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        # In a thread, uvicorn leaves the process's signals alone.
-        serving = asyncio.create_task(asyncio.to_thread(server.run, [listener]))
-        try:
-            yield examples
-        finally:
-            server.should_exit = True
-            await serving
+    async with listening(app, host="127.0.0.1", port=port), app.router.lifespan_context(app):
+        yield examples

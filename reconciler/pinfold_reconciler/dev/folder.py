@@ -19,7 +19,7 @@ from pinfold_registry.access.tenants import new_tenant, tenant_names
 from pinfold_registry.access.tokens import add_token, live_hash, revoke_hash
 from pinfold_registry.settings import Settings
 from pinfold_registry.setup import write_env
-from pinfold_registry.snapshots.roots import create_root, trust_root
+from pinfold_registry.snapshots.roots import check_signing, create_root, trust_root
 from pinfold_registry.storage.commit import Commit, system
 from pinfold_registry.storage.schema import migrate
 from pinfold_registry.storage.store import Store
@@ -41,7 +41,9 @@ class Folder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.path.is_dir():
+            self.path.mkdir(mode=0o700, parents=True)
+            (self.path / ".gitignore").write_text("*\n")  # it will hold keys and tokens
         try:
             held = FileLock(self.path / "lock").acquire(blocking=False)
         except Timeout:
@@ -61,7 +63,7 @@ class Folder:
         return self.path / f"{role}.env"
 
     def write_card(self, card: Json) -> Path:
-        file = self.path / "card.json"
+        file = self.path / "example-card.json"
         file.write_text(json.dumps(card, indent=2) + "\n")
         return file
 
@@ -82,8 +84,16 @@ class Folder:
     def _trust_root(self, store: Store) -> str:
         migrate(store.database)
         with store.database.reading() as connection:
-            root = trust_root(connection)
-        return root or create_root(store, self.path / "root.pem")
+            if root := trust_root(connection):
+                check_signing(connection, store.keyring)
+                return root
+        root_key = self.path / "root.pem"
+        if root_key.exists():
+            raise ConflictError(
+                f"the keys in {self.path} belong to another database than this empty one: "
+                "choose another --dir, or delete that folder to start afresh"
+            )
+        return create_root(store, root_key)
 
     def _token(self, commit: Commit, role: Role) -> str:
         """The one in the role's file if it still works, and otherwise a new one in its place."""

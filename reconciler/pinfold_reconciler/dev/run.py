@@ -49,7 +49,7 @@ async def run_dev(
         is_ready = asyncio.Event()
         outbound = await enter(Outbound(LocalSecrets.from_env()))
         await enter(reconciling(store, bus, outbound, probe_interval))
-        await enter(serving(store, outbound, host=HOST, port=port))
+        await enter(serving(store, outbound, host=HOST, port=port, ready=is_ready.is_set))
         if gateway_port:
             gateway = run_gateway(
                 urls=[url],
