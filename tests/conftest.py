@@ -110,8 +110,8 @@ def dev():
         yield running
 
 
-@pytest.fixture(scope="module")
-def _module_cluster():
+@pytest.fixture(scope="session")
+def _shared_cluster():
     from tests.support.deployments import Cluster
 
     with Cluster() as running:
@@ -119,7 +119,35 @@ def _module_cluster():
 
 
 @pytest.fixture
-def cluster(_module_cluster):
-    """The production set-up, shared by a module's tests, and healed before each of them."""
-    _module_cluster.heal()
-    return _module_cluster
+def cluster(_shared_cluster):
+    """The production set-up, shared by tests and healed before each: use unique names."""
+    _shared_cluster.heal()
+    return _shared_cluster
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def registry(request, tmp_path_factory):
+    """A registry in this process, on each database. Each test takes a tenant of its own."""
+    from tests.support.embedded import EmbeddedRegistry
+
+    folder = tmp_path_factory.mktemp("registry")
+    url = f"sqlite:///{folder / 'pinfold.db'}"
+    if request.param == "postgresql":
+        postgres = request.getfixturevalue("postgres")
+        url = postgres.url(postgres.create_database())
+    with EmbeddedRegistry(url, folder) as running:
+        yield running
+
+
+@pytest.fixture
+def tenant(registry):
+    return registry.new_tenant()
+
+
+@pytest.fixture
+def own_registry(database_url, tmp_path):
+    """For a test that changes what every tenant shares."""
+    from tests.support.embedded import EmbeddedRegistry
+
+    with EmbeddedRegistry(database_url, tmp_path) as running:
+        yield running
