@@ -89,7 +89,7 @@ async def test_it_serves_a_cache_of_any_age_in_an_outage(scene, registry):
     async with registry.gateway(start_timeout=60) as instance:
         assert await call_tool(instance.url, scene.token, "a") == (200, True)
         await eventually_async(lambda: instance.describe().revision == registry.revision)
-        assert "cannot reach" in instance.describe().error
+        await eventually_async(lambda: "cannot reach" in (instance.describe().error or ""))
 
 
 async def test_a_revision_is_reported_only_once_it_is_on_disk(scene, registry, monkeypatch):

@@ -26,12 +26,13 @@ REFRESH_EVERY = 300  # so long, at most, is a key that its issuer dropped still 
 REFETCH_AFTER = 10  # anyone can make up a `kid`, so one buys a fetch only this often
 
 T = TypeVar("T")
+M = TypeVar("M", bound="Metadata")
 Keys = tuple[jwk.Key, ...]
 
 log = structlog.get_logger()
 
 
-class _Metadata(Struct):
+class Metadata(Struct):
     issuer: str
     jwks_uri: str
 
@@ -100,12 +101,7 @@ class IssuerKeys:
             log.warning("cannot refresh an issuer's keys", issuer=self._issuer.issuer, error=error)
 
     async def _discover(self) -> str:
-        base = self._issuer.issuer.rstrip("/")
-        document = await self._get(f"{base}/.well-known/openid-configuration")
-        metadata = _parse(document, _Metadata, "the issuer's metadata")
-        if metadata.issuer != self._issuer.issuer:  # OpenID Connect Discovery, section 4.3
-            raise UpstreamError(f"the metadata is that of another issuer, {metadata.issuer!r}")
-        return metadata.jwks_uri
+        return (await discover(self._outbound, self._issuer, self._policy, Metadata)).jwks_uri
 
     async def _get(self, url: str) -> bytes:
         return await self._outbound.get(url, policy=self._policy, limit=DOCUMENT_BYTES)
@@ -113,6 +109,15 @@ class IssuerKeys:
     def _adopt(self, document: bytes) -> None:
         self._keys = tuple(_usable(_parse(document, _KeySet, "the key set").keys))
         self._document = document
+
+
+async def discover(outbound: Outbound, issuer: Issuer, policy: Policy, shape: type[M]) -> M:
+    url = f"{issuer.issuer.rstrip('/')}/.well-known/openid-configuration"
+    document = await outbound.get(url, policy=policy, limit=DOCUMENT_BYTES)
+    metadata = _parse(document, shape, "the issuer's metadata")
+    if metadata.issuer != issuer.issuer:  # OpenID Connect Discovery, section 4.3
+        raise UpstreamError(f"the metadata is that of another issuer, {metadata.issuer!r}")
+    return metadata
 
 
 def _parse(document: bytes, shape: type[T], what: str) -> T:
