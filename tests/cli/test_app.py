@@ -75,6 +75,7 @@ def test_python_dash_m_prints_the_version():
         ("key delete", "key revoke"),
         ("--json list", "Options go after the command"),
         ("approve", "REFS"),
+        ("show agent/Trip Planner", "Quote a value"),
         ("list --stat pending", "--state"),
         ("list --state waiting", "pending"),
         ("list --limit 0", "--limit"),
@@ -85,6 +86,7 @@ def test_python_dash_m_prints_the_version():
         ("audit --since yesterday", "--since"),
         ("audit --since 999999999w", "--since"),
         ("token create ci", "--role"),
+        ("token create ci --role admin --expires 30", "needs a unit"),
         ("policy allow", "say what to allow"),
         ("policy allow --network 10.0.0.1/8", "host bits"),
         ("policy allow --issuer https://login.example.com", "--audience"),
@@ -127,6 +129,13 @@ def test_a_closed_pipe_ends_the_command_quietly():
         done = subprocess.run([*PINFOLD, *words], stdout=writing, stderr=subprocess.PIPE)
         assert (done.returncode, done.stderr) == (1, b"")
     os.close(writing)
+
+
+def test_a_command_runs_with_its_streams_closed():
+    closed = subprocess.run(
+        ["sh", "-c", '"$@" <&- >&-', "-", *PINFOLD, "publish", "-"], stderr=subprocess.PIPE
+    )
+    assert (closed.returncode, closed.stderr) == (1, b"error: - is empty\n")
 
 
 def test_ctrl_c_ends_the_command_quietly():

@@ -1,10 +1,12 @@
 """The client against what is not a healthy registry: proxies, wrong ports and wrong settings."""
 
 import json
+import ssl
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
+import trustme
 
 from pinfold.cli.app import main
 from tests.support import free_port
@@ -19,6 +21,7 @@ def server(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.append(self.path)
+            server.heard = str(self.headers)
             status, headers, body = server.answers.pop(0)
             self.send_response_only(status)
             for name, value in headers.items():
@@ -26,8 +29,15 @@ def server(monkeypatch):
             self.end_headers()
             self.wfile.write(body.encode())
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answers, server.asked = [], []
+        do_CONNECT = do_GET
+
+    class Server(HTTPServer):
+        def get_request(self):
+            connection, peer = super().get_request()
+            return self.tls.wrap_socket(connection, True) if self.tls else connection, peer
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.answers, server.asked, server.tls = [], [], None
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("PINFOLD_URL", server.url)
         monkeypatch.setenv("PINFOLD_TOKEN", TOKEN)
@@ -84,6 +94,32 @@ def test_the_first_of_several_addresses_is_the_registry(server, monkeypatch):
     server.answers = [(200, {}, '{"items": []}')]
     assert main(["gateway", "list"]) == 0
     assert server.asked[0].startswith("/prefix/v1/gateways")
+
+
+def test_https_trusts_a_private_ca_only_when_it_is_named(server, monkeypatch, capsys, tmp_path):
+    ca, server.tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    ca.issue_cert("127.0.0.1").configure_cert(server.tls)
+    monkeypatch.setenv("PINFOLD_URL", server.url.replace("http", "https"))
+    assert "SSL_CERT_FILE" in failure(capsys)
+    assert server.asked == []
+
+    ca.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    server.answers = [(200, {}, '{"items": []}')]
+    assert main(["gateway", "list"]) == 0
+
+
+def test_a_proxy_carries_only_https_and_never_sees_the_token(server, monkeypatch, capsys):
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, server.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name)
+    address, server.answers = f"127.0.0.1:{free_port()}", [(403, {}, "")]
+    for scheme, cause in [("http", "Connection refused"), ("https", "Tunnel connection failed")]:
+        monkeypatch.setenv("PINFOLD_URL", f"{scheme}://{address}")
+        assert cause in failure(capsys)
+    assert server.asked == [address]
+    assert TOKEN not in server.heard
 
 
 def test_a_registry_that_is_down_is_named(server, monkeypatch, capsys):

@@ -80,6 +80,12 @@ def test_many_cards_are_published_together_or_not_at_all(cli, dev):
     assert [e["digest"] for e in cli.json("publish", *files)] == [e["digest"] for e in first]
 
 
+def test_a_large_batch_that_is_refused_unread_still_gets_its_reason(cli, dev):
+    Path("large.json").write_text(json.dumps({"name": "x" * 250_000}))
+    assert "yours is runtime" in cli.fails("publish", *["large.json"] * 80, env=dev.runtime)
+    assert "limit of 64 MiB" in cli.fails("publish", *["large.json"] * 270)
+
+
 def test_many_decisions_are_one_transaction(cli, dev, monkeypatch):
     files = [cli.card_file(dev.key, "many", f"1.{minor}.0") for minor in range(5)]
     cli("publish", *files)

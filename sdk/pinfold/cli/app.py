@@ -25,9 +25,7 @@ Commands find the registry through PINFOLD_URL and PINFOLD_TOKEN."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # not every terminal has every script
+    _prepare_streams()
     try:
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -49,6 +47,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         output.error(f"unexpected {type(error).__name__}: {error}\n  PINFOLD_DEBUG=1 shows where.")
     return FAILED
+
+
+def _prepare_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # whoever started us closed it
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
+        elif name != "stdin" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # not every terminal has every script
 
 
 def _dispatch(words: list[str]) -> int:
@@ -91,7 +98,8 @@ def _unknown(words: list[str], family: list[str]) -> str:
     if words[0].startswith("-"):
         return f"{words[0]} is no command. Options go after the command: see `pinfold --help`."
     if family:
-        return f"{' '.join(words[:2])!r} is no command. These are:\n{_listing(family)}"
+        typed = " ".join(words[:2])
+        return f"{typed!r} is no command. See `pinfold --help`, or try:\n{_listing(family)}"
     close = get_close_matches(" ".join(words[:2]), COMMANDS, 1) or get_close_matches(
         words[0], COMMANDS, 1
     )

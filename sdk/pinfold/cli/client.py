@@ -4,18 +4,21 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from email.message import Message
 from http import HTTPStatus
-from http.client import HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from ssl import SSLCertVerificationError, SSLEOFError
 from typing import Any, NamedTuple, TypeVar
 from urllib import request
+from urllib.error import URLError
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
 from pinfold.errors import InvalidInputError, UnavailableError
 from pinfold.formats.api import Page
-from pinfold.formats.limits import UPDATE_BYTES, check_size
+from pinfold.formats.limits import APPLY_BYTES, UPDATE_BYTES, check_size
 from pinfold.formats.problems import from_response
 
 T = TypeVar("T")
@@ -68,6 +71,28 @@ def registry_token() -> str:
     return token
 
 
+class _Connection(HTTPConnection):
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        self.connect()
+        # A server may refuse a large body and hang up. Its reason is still there to be read.
+        with suppress(ConnectionError, SSLEOFError):
+            super().request(*args, **kwargs)
+
+
+class _SecureConnection(_Connection, HTTPSConnection):
+    pass
+
+
+class _Handler(request.AbstractHTTPHandler):
+    http_request = https_request = request.AbstractHTTPHandler.do_request_
+
+    def http_open(self, message: request.Request) -> HTTPResponse:
+        return self.do_open(_Connection, message)
+
+    def https_open(self, message: request.Request) -> HTTPResponse:
+        return self.do_open(_SecureConnection, message)
+
+
 class Client:
     def __init__(self, url: str, token: str | None, timeout: float | None = None) -> None:
         self.url = url
@@ -75,11 +100,9 @@ class Client:
         self._timeout = timeout
         # Only these handlers: none follows a redirect, and a proxy sees only TLS.
         self._opener = request.OpenerDirector()
-        if urlsplit(url).scheme == "http":
-            self._opener.add_handler(request.HTTPHandler())
-        else:
+        self._opener.add_handler(_Handler())
+        if urlsplit(url).scheme == "https":
             self._opener.add_handler(request.ProxyHandler())
-            self._opener.add_handler(request.HTTPSHandler())
 
     @classmethod
     def from_env(cls) -> "Client":
@@ -154,6 +177,7 @@ class Client:
             data = None if body is None else msgspec.json.encode(body)
         except UnicodeError as error:
             raise InvalidInputError(f"some of the text is not valid Unicode: {error}") from None
+        check_size(len(data or b""), APPLY_BYTES, "the request")
         url = f"{self.url}{path}?{search}" if search else self.url + path
         return request.Request(url, data, headers, method=method)
 
@@ -162,8 +186,10 @@ class Client:
             with self._opener.open(message, timeout=timeout) as response:
                 body = response.read(UPDATE_BYTES + 1)
         except (OSError, HTTPException, UnicodeError) as error:
-            cause = getattr(error, "reason", error)
+            cause = error.reason if isinstance(error, URLError) else error
             reason = self._without_token(getattr(cause, "strerror", None) or str(cause))
+            if isinstance(cause, SSLCertVerificationError):
+                reason = f"{cause.verify_message}. SSL_CERT_FILE can name a private CA's file."
             raise UnavailableError(f"no answer from {self.url}: {reason}") from None
         check_size(len(body), UPDATE_BYTES, "the registry's answer")
         return Answer(response.status, response.headers, body)

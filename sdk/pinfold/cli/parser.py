@@ -8,7 +8,7 @@ from itertools import takewhile
 from textwrap import dedent, indent
 from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from pinfold.cli.output import UsageError
 from pinfold.cli.table import COMMANDS
@@ -49,8 +49,17 @@ def run(name: str, arguments: list[str]) -> int | None:
         with command.naming_extra():
             status: int | None = new_app(f"pinfold {name}", function)(arguments)
     except CycloptsError as error:
-        raise UsageError(f"{error}\n  See `pinfold {name} --help`.") from None
+        raise UsageError(f"{_explained(error)}\n  See `pinfold {name} --help`.") from None
     return status
+
+
+def _explained(error: CycloptsError) -> str:
+    if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+        advice = (
+            "Quote a value that has spaces or a *, and repeat an option for each of its values."
+        )
+        return f"{error.unused_tokens[0]!r} is one argument too many. {advice}"
+    return str(error)
 
 
 def _print_help(name: str, function: Callable[..., Any]) -> None:

@@ -1,5 +1,6 @@
 """Tokens for people, pipelines and agents."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -7,9 +8,10 @@ from cyclopts import Parameter
 
 from pinfold.cli import output, words
 from pinfold.cli.client import Client
-from pinfold.cli.options import AsJson, Patterns, seconds
+from pinfold.cli.options import AsJson, Patterns, Yes, confirm, seconds
+from pinfold.cli.output import UsageError
 from pinfold.errors import NotFoundError
-from pinfold.formats.api import NewToken, Token, TokenRequest
+from pinfold.formats.api import Identity, NewToken, Token, TokenRequest
 from pinfold.formats.canonical import structure
 
 
@@ -36,6 +38,8 @@ def create(
         names: The names it may act on, where * is any text. It can be repeated.
         expires: How long it lasts, such as 12h or 90d. By default, until it is revoked.
     """
+    if expires and expires.strip().isdecimal():
+        raise UsageError(f"--expires needs a unit, as in {expires}d")
     lifetime = None if expires is None else seconds(expires, "--expires")
     fields = {"name": name, "role": role, "scopes": scope, "names": names, "expires_in": lifetime}
     request = structure(fields, TokenRequest, "the token")
@@ -49,7 +53,7 @@ def create(
 
 
 def list_tokens(*, json: AsJson = False) -> None:
-    """List tokens, without their values.
+    """List the tokens that are not revoked, without their values.
 
     Example:
         pinfold token list
@@ -67,7 +71,7 @@ def list_tokens(*, json: AsJson = False) -> None:
     )
 
 
-def revoke(name: str, /, *, json: AsJson = False) -> None:
+def revoke(name: str, /, *, yes: Yes = False, json: AsJson = False) -> None:
     """End a token at once, at the registry and the gateways. Its open streams end too.
 
     Example:
@@ -76,10 +80,12 @@ def revoke(name: str, /, *, json: AsJson = False) -> None:
     Args:
         name: The token's name, not its value.
     """
+    # Checked here, so that a value given by mistake does not reach a URL, and thus a log.
+    if not re.fullmatch(r"(gateway:)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise NotFoundError("that is not a token's name: see `pinfold token list`")
     client = Client.from_env()
-    # Looked up first, so that a value given by mistake does not reach a URL, and thus a log.
-    if all(token.name != name for token in client.items("/v1/tokens", Token)):
-        raise NotFoundError("no token has that name: see `pinfold token list`")
+    if output.is_interactive() and not yes and client.get("/v1/identity", Identity).name == name:
+        confirm(f"{name} is the token that you are using. Revoke it?")
     token = client.post(f"/v1/tokens/{name}/revoke", None, Token)
     if json:
         output.print_json(token)
