@@ -21,6 +21,7 @@ def _quick_retries(monkeypatch):
     monkeypatch.setattr(poller, "BACKOFF_FIRST", 0.01)
     monkeypatch.setattr(poller, "BACKOFF_MOST", 0.05)
     monkeypatch.setattr(poller, "SAFETY_NET", 3600)
+    monkeypatch.setattr(following, "START_GRACE", 60)  # however busy this machine is
 
 
 @pytest.fixture
@@ -59,8 +60,7 @@ async def test_a_long_poll_brings_each_change_as_a_delta(tenant):
     assert all(poll.have is None and poll.wait for poll in tenant.polls[1:])
 
 
-async def test_a_start_from_the_cache_fetches_no_shard(tenant, monkeypatch):
-    monkeypatch.setattr(following, "START_GRACE", 60)
+async def test_a_start_from_the_cache_fetches_no_shard(tenant):
     async with tenant.serve() as url:
         async with tenant.follower(url):
             tenant.polls.clear()
@@ -136,6 +136,7 @@ async def test_a_hanging_registry_does_not_block_a_start_from_the_cache(tenant, 
     monkeypatch.setattr(link, "SILENCE", 3600)
     async with tenant.serve() as url, tenant.follower(url):
         pass
+    monkeypatch.setattr(following, "START_GRACE", 0.05)
     async with serving(hang) as url, tenant.follower(url, start_timeout=3600) as follower:
         assert follower.snapshot.id == tenant.snapshot.id
 

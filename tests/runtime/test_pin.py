@@ -174,6 +174,7 @@ async def test_a_run_outlives_the_rotation_of_its_cards_key_but_not_a_claim_of_i
     live.publish(records.key_records(new.public_key))
     live.revoke(records.key_records(live.signer.public_key))
     live.lie(served, signers=(new.public_key.id,))
+    live.publish(records.agent_records(card(version="2.0.0"), new))
     with pytest.raises(RevokedError):
         await run.resolve("planner")
     live.publish(records.agent_records(card(), new))
@@ -231,6 +232,14 @@ async def test_a_key_vouches_only_for_its_name_patterns(live):
     assert await live.pin().resolve("trip-planner")
     with pytest.raises(VerificationError, match="no trusted key"):
         await live.pin().resolve("payments")
+
+
+async def test_a_key_cannot_pass_under_another_keys_id(live):
+    rogue, trusted = generate_key(), records.key_records(live.signer.public_key)
+    live.lie(trusted, jwk=rogue.public_key.jwk)
+    live.lie(records.agent_records(card(), rogue), signers=(live.signer.public_key.id,))
+    with pytest.raises(VerificationError, match="no trusted key"):
+        await live.pin().resolve("planner")
 
 
 async def test_a_peer_needs_no_signature_and_is_selected_by_its_cards_version(live):

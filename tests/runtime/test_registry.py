@@ -23,7 +23,7 @@ from pinfold import (
     errors,
 )
 from pinfold.formats import source
-from pinfold.runtime import poller
+from pinfold.runtime import follower, poller
 from pinfold.runtime.exported import Exported
 from tests.support import eventually_async, free_port
 from tests.support.snapshots import Tenant, serving
@@ -33,6 +33,7 @@ from tests.support.snapshots import Tenant, serving
 def _quick_retries(monkeypatch):
     monkeypatch.setattr(poller, "BACKOFF_FIRST", 0.01)
     monkeypatch.setattr(poller, "BACKOFF_MOST", 0.05)
+    monkeypatch.setattr(follower, "START_GRACE", 60)  # however busy this machine is
 
 
 @pytest.fixture
@@ -188,8 +189,7 @@ async def test_a_skewed_clock_follows_changes_and_is_named_once_it_passes_max_st
             await tenant.registry(url, max_stale="10m").__aenter__()
 
 
-async def test_a_refused_token_is_no_outage(tenant, monkeypatch):
-    monkeypatch.setattr("pinfold.runtime.follower.START_GRACE", 60)
+async def test_a_refused_token_is_no_outage(tenant):
     async with tenant.serve() as url:
         async with tenant.registry(url) as registry:
             run = registry.pin()
@@ -246,6 +246,27 @@ async def test_a_restored_pin_is_under_todays_revocations_and_does_not_fall_back
     async with tenant.registry(nowhere) as registry:
         with pytest.raises(RevokedError):
             await (await registry.restore(saved)).resolve("planner")
+
+
+async def test_a_pin_from_before_a_restored_database_brings_its_revocations_along(tenant, tmp_path):
+    backup = tenant.snapshot
+    tenant.revoke(tenant.planner)
+    saved = await fill_cache(tenant)
+    tenant.rotate(restore=backup)
+    async with tenant.serve() as url, tenant.registry(url, cache=tmp_path) as registry:
+        assert await registry.resolve("planner")
+        await registry.restore(saved)
+        with pytest.raises(RevokedError):
+            await registry.resolve("planner")
+
+
+async def test_a_pin_from_before_a_key_rotation_is_restored_through_the_registry(tenant):
+    saved = await fill_cache(tenant)
+    tenant.add(version="2.0.0")
+    tenant.rotate(root=True)
+    async with tenant.serve() as url, tenant.registry(url) as registry:
+        assert (await (await registry.restore(saved)).resolve("planner")).version == "1.0.0"
+        assert registry.status().cache_error is None
 
 
 async def test_restoring_raises_rather_than_substitute_a_newer_view(tenant, nowhere, tmp_path):

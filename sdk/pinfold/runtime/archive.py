@@ -91,8 +91,11 @@ class Archive:
         kept = _decode(data, Index).revisions if data else []
         if not any(k.id == revision and now - k.since < HISTORY for k in kept):
             return None
-        update = self._revision(revision)
-        return verifier.recall(update, revision, shards=self._shards(update, verifier.snapshot))
+        try:
+            update = self._revision(revision)
+            return verifier.recall(update, revision, shards=self._shards(update, verifier.snapshot))
+        except VerificationError:
+            return None  # damaged, or signed by a key that has been retired since
 
     def save(self, snapshot: Snapshot, now: float, *, exported: bool = False) -> None:
         """Make the snapshot the newest if it is. An exported one is kept in any case."""

@@ -69,7 +69,7 @@ class _Adapter:
         return call
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._target)
+        yield from self._target
 
     def __contains__(self, item: object) -> bool:
         return item in self._target

@@ -15,7 +15,7 @@ from pinfold.errors import PinfoldError, TokenRefusedError
 from pinfold.formats import problems
 from pinfold.formats.builder import first_root, next_head, next_root
 from pinfold.formats.envelope import Envelope
-from pinfold.formats.snapshot import ALL_VIEWS, Head, Poll, Root, Snapshot, fingerprint
+from pinfold.formats.snapshot import ALL_VIEWS, Head, Poll, Root, Snapshot, Update, fingerprint
 from pinfold.formats.source import Source
 from pinfold.formats.tokens import new_token
 from pinfold.formats.views import View
@@ -72,7 +72,12 @@ class Publisher:
 
     def answer(self, poll: Poll) -> bytes:
         self.source = self.source.advanced(self._signed_afresh())
-        return self.source.answer(poll)
+        answer = self.source.answer(poll)
+        if poll.at is None:
+            return answer
+        past = Update.parse(answer)  # the key that signed it then may have been retired since
+        head = Envelope.seal(past.head.claims(Head), self.online_key)
+        return msgspec.json.encode(replace(past, head=head))
 
     @asynccontextmanager
     async def serve(self, port: int = 0) -> AsyncIterator[str]:
