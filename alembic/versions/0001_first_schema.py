@@ -15,6 +15,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("number", name="pk_roots"),
     )
     op.create_table(
+        "sessions",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=True),
+        sa.Column("provider", sa.Text(), nullable=True),
+        sa.Column("claims", sa.JSON(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("hash", name="pk_sessions"),
+    )
+    op.create_index("ix_sessions_expiry", "sessions", ["expires_at"], unique=False)
+    op.create_table(
         "tenants",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("policy", sa.LargeBinary(), nullable=False),

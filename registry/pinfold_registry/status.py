@@ -2,11 +2,12 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from pinfold.formats.api import Status
 from pinfold_registry.access.gateways import list_gateways
 from pinfold_registry.access.tenants import read_head
+from pinfold_registry.entries.queries import DRIFTED
 from pinfold_registry.snapshots.roots import trust_root
 from pinfold_registry.storage.database import shaped
 from pinfold_registry.storage.tables import entries, outbox, tenants
@@ -31,9 +32,7 @@ def read_status(connection: Connection, tenant: str) -> Status:
         "forked": connection.scalar(select(tenants.c.forked).filter_by(name=tenant)),
         "now": time.time(),
         "pending": count(entries.c.state == "pending"),
-        "drifted": count(
-            served, entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
-        ),
+        "drifted": count(served, DRIFTED),
         "failing_probes": count(served, entries.c.probe_error.is_not(None)),
         "outbox": events,
         "oldest_event_at": oldest,

@@ -11,7 +11,9 @@ from pinfold_reconciler.gateway.embedded import run_gateway
 from pinfold_reconciler.reconciler import open_bus, reconciling
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets
+from pinfold_registry.storage.commit import system
 from pinfold_registry.storage.store import Store
+from pinfold_registry.web.console.sessions import create_link
 from pinfold_registry.web.server import serving
 
 
@@ -37,7 +39,8 @@ async def run_dev(
         bus = await enter(open_bus(nats_url))
         store = stack.enter_context(Store(folder.settings(database_url)))
         trust_root, token = await asyncio.to_thread(folder.set_up, store, url, gateway_url)
-        places = {"Registry and console": url, "Gateway": gateway_url}
+        link, _ = await store.write(system(TENANT, "dev"), lambda c: create_link(c, url, "admin"))
+        places = {"Registry and console": url, "Sign in, once": link, "Gateway": gateway_url}
 
         if examples_port:
             from pinfold_reconciler.demo.upstreams import serving_examples

@@ -6,6 +6,8 @@ from collections import Counter
 
 from pinfold.errors import RateLimitError, TokenRefusedError, UnavailableError
 from pinfold.formats.api import Identity
+from pinfold.formats.canonical import Json
+from pinfold.formats.policy import Issuer
 from pinfold.formats.tokens import tenant_of, token_hash
 from pinfold_registry.access.oidc import OidcSettings
 from pinfold_registry.access.tenants import read_head, tenant_names
@@ -32,7 +34,10 @@ class Authenticator:
         if tenant_of(credential) or not self.oidc.providers:
             return await self.holder_of(token_hash(credential))
         verified = await self._jwts.verify(credential, self.oidc.providers, self.oidc.reach)
-        actor = self.oidc.identify(*verified)
+        return await self.holder_by_grant(*verified)
+
+    async def holder_by_grant(self, issuer: Issuer, claims: Json) -> Holder:
+        actor = self.oidc.identify(issuer, claims)
         if actor.tenant not in await self._store.read(tenant_names):
             raise TokenRefusedError("the JWT's grant names a tenant that does not exist")
         return Holder(actor, (await self._store.read(read_head, actor.tenant)).id)

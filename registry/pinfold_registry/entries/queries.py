@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Text, bindparam, cast, select
 
 from pinfold.errors import InvalidInputError, NotFoundError
 from pinfold.formats.api import Entry, EntryDetail, Page
@@ -26,6 +26,7 @@ _CONTENTS = select(contents.c.digest, contents.c.body).where(
     contents.c.tenant == bindparam("tenant"), contents.c.digest.in_(_KEYS)
 )
 _LISTED = select(entries.c.number, *(entries.c[name] for name in Entry.__struct_fields__))
+DRIFTED = entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
 
 
 class EntryFilter(Struct, frozen=True, kw_only=True):
@@ -34,6 +35,7 @@ class EntryFilter(Struct, frozen=True, kw_only=True):
     name: str | None = None
     labels: list[str] = []  # each is `key=value`
     words: str | None = None  # all must be in the name, the description, the skills or the tools
+    troubled: bool = False  # only what is served, and has drifted or fails its probe
 
 
 def as_entries(versions: Iterable[Version]) -> list[Entry]:
@@ -110,6 +112,9 @@ def list_entries(
     if where.name:
         families = [family_of(kind, where.name) for kind in ("agent", "route")]
         query = query.where(entries.c.family.in_(families), entries.c.name == where.name)
+    if where.troubled:
+        failing = entries.c.probe_error.is_not(None)
+        query = query.where(entries.c.state == "approved", DRIFTED | failing)
     for label in where.labels:
         key, equals, value = label.partition("=")
         if not (equals and key.isascii() and key.translate(_PUNCTUATION).isalnum()):

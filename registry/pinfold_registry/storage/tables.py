@@ -82,6 +82,19 @@ tokens = Table(
     _partial("ix_tokens_live_name", "tenant", "name", where="revoked_at IS NULL", unique=True),
 )
 
+# The console's sessions and one-time links. See `web.console.sessions.Proof`.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    _required("kind", Text),
+    Column("token_hash", Text),
+    Column("provider", Text),
+    Column("claims", JSON),
+    _required("expires_at", Double),
+    Index("ix_sessions_expiry", "expires_at"),
+)
+
 publisher_keys = Table(
     "publisher_keys",
     metadata,

@@ -1,5 +1,6 @@
 """The OpenAPI file, from the same types that check requests and encode answers."""
 
+import re
 from functools import cache
 from importlib.metadata import version
 from inspect import getdoc
@@ -10,8 +11,10 @@ import msgspec
 from pinfold.formats.api import Problem
 from pinfold.formats.canonical import Json
 from pinfold.formats.problems import MEDIA_TYPE
-from pinfold_registry.access.roles import ROLES
+from pinfold_registry.access.roles import ROLES, Permission
 from pinfold_registry.web.api import GROUPS
+from pinfold_registry.web.catalogue import ENDPOINTS
+from pinfold_registry.web.catalogue.endpoints import PERMISSION, Endpoint, Missing
 from pinfold_registry.web.operations import Operation
 
 
@@ -35,9 +38,11 @@ def openapi() -> Json:
     schemas, paths = Schemas(), dict[str, Json]()
     for group, operations in GROUPS.items():
         for operation in operations:
-            described = {"tags": [group]} | _describe(operation, schemas)
-            path = operation.path.replace(":path", "")
-            paths.setdefault(path, {})[operation.method.lower()] = described
+            described = _describe(operation, operation.method, operation.permission, schemas)
+            methods = paths.setdefault(operation.path.replace(":path", ""), {})
+            methods[operation.method.lower()] = {"tags": [group]} | described
+    for endpoint in ENDPOINTS:
+        paths[endpoint.path.replace(":path", "")] = {"get": _describe_listing(endpoint, schemas)}
     problem = {"description": "An error", "content": schemas.content(Problem, MEDIA_TYPE)}
     return {
         "openapi": "3.1.0",
@@ -52,12 +57,27 @@ def openapi() -> Json:
     }
 
 
-def _describe(operation: Operation, schemas: Schemas) -> Json:
+def _describe_listing(endpoint: Endpoint, schemas: Schemas) -> Json:
+    described = _describe(endpoint, "GET", PERMISSION, schemas)
+    described["tags"] = ["catalogue"]
+    if endpoint.is_public:
+        described["operationId"] += "_of_tenant"
+        described["description"] = "Needs no token where the policy has `anonymous_catalogue`."
+        described["security"] = [{"bearer": []}, {}]
+    if endpoint.is_mcp and "{name" in endpoint.path:
+        content = schemas.content(Missing) | schemas.content(Problem, MEDIA_TYPE)
+        described["responses"]["404"] = {"description": "No such server", "content": content}
+    return described
+
+
+def _describe(
+    operation: Operation | Endpoint, method: str, permission: Permission, schemas: Schemas
+) -> Json:
     hints = operation.hints
     summary, _, description = (getdoc(operation.function) or "").partition("\n\n")
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": schemas.of(hints[name])}
-        for name in operation.path_parameters
+        for name in re.findall(r"{(\w+)", operation.path)
     ]
     for field in msgspec.structs.fields(hints["query"]) if "query" in hints else ():
         schema = schemas.of(field.type)
@@ -67,13 +87,13 @@ def _describe(operation: Operation, schemas: Schemas) -> Json:
     responses: Json = {"204": {"description": "Done"}}
     if (answer := operation.answer or hints["return"]) is not type(None):
         responses = {"200": {"description": "The answer", "content": schemas.content(answer)}}
-    if operation.method == "GET":
+    if method == "GET":
         responses["304"] = {"description": "The ETag in `If-None-Match` still holds"}
     described = {
         "operationId": operation.function.__name__,
         "summary": summary,
         "description": description,
-        "x-roles": list(ROLES[operation.permission]),
+        "x-roles": list(ROLES[permission]),
         "parameters": parameters,
         "responses": responses
         | {status: {"$ref": "#/components/responses/Problem"} for status in ("4XX", "503")},
