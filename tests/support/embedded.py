@@ -32,12 +32,13 @@ ROLES = ("admin", "publisher", "approver", "runtime")
 
 
 class EmbeddedRegistry:
-    def __init__(self, database_url, folder, **settings):
+    def __init__(self, database_url, folder, port=0, **settings):
+        self.port = port
         self.store = Store(Settings(database_url=database_url, key_dir=folder / "keys", **settings))
         self.root_key = folder / "root.pem"
         migrate(self.store.database)
         self.trust_root = create_root(self.store, self.root_key)
-        self._tenants = count(1)
+        self.numbers = count(1)
 
     def __enter__(self):
         self._started = Future()
@@ -56,7 +57,7 @@ class EmbeddedRegistry:
     def replica(self):
         """Another server on the same database, with connections and locks of its own."""
         twin = copy.copy(self)
-        twin.store = Store(self.store.settings)
+        twin.store, twin.port = Store(self.store.settings), 0
         return twin
 
     def run(self, coroutine):
@@ -68,7 +69,7 @@ class EmbeddedRegistry:
             return result.all() if result.returns_rows else None
 
     def new_tenant(self, name=None, **policy):
-        name = name or f"tenant-{next(self._tenants)}"
+        name = name or f"tenant-{next(self.numbers)}"
         with new_tenant(
             self.store, name, Policy(**{"networks": ("127.0.0.0/8",)} | policy)
         ) as commit:
@@ -79,7 +80,7 @@ class EmbeddedRegistry:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         async with (
             Outbound(LocalSecrets.from_env()) as self.outbound,
-            serving(self.store, self.outbound, host="127.0.0.1", port=0) as url,
+            serving(self.store, self.outbound, host="127.0.0.1", port=self.port) as url,
         ):
             self._started.set_result(url)
             await self._stop.wait()

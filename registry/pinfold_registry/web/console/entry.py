@@ -30,6 +30,7 @@ from pinfold_registry.web.console.screens import Visit, screen
 from pinfold_registry.web.operations import parse_query
 from pinfold_registry.web.problems import as_problem
 
+REVIEWS = ("approve", "reject")  # the other decisions stop something, so nothing may hold them up
 HISTORY = Paging(limit=20, descending=True)
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ class Offer(NamedTuple):
     refusal: str | None = None
 
 
-@screen("GET", "/entries/{digest:str}", "read")
+@screen("GET", "/entries/{digest:str}", "read", urgent=True)
 async def entry_page(visit: Visit) -> Response[bytes]:
     return await _show(visit)
 
@@ -64,24 +65,23 @@ async def entry_page(visit: Visit) -> Response[bytes]:
 async def decide_on_entry(visit: Visit) -> Response[bytes]:
     digest = _digest(visit)
 
-    def carry_out(commit: Commit) -> bool:
-        """Returns whether the entry came from the queue."""
-        entry, family = _with_family(commit.connection, commit.tenant, digest)
+    def carry_out(commit: Commit) -> None:
         targets = [Target(digest, form.step)]
         if form.action == "revoke" and form.every_version:
+            _, family = _with_family(commit.connection, commit.tenant, digest)
             targets = [Target(version.digest) for version in family.versions]
         decide(commit, Decisions(form.action, targets, form.reason.strip() or None))
-        return entry.state == "pending"
 
     try:
         form = _decision(visit.form)
-        if form.action == "approve":
+        if form.action in REVIEWS:
             visit.services.authenticator.count_request(visit.actor)
-        was_pending = await visit.write(carry_out)
+        await visit.write(carry_out)
     except PinfoldError as error:
         return await _show(visit, error)
     log.info(form.action, tenant=visit.actor.tenant, actor=visit.actor.name)
-    return browser.redirect(f"/?decided={digest}" if was_pending else f"/entries/{digest}")
+    onward = f"/?decided={digest}" if form.action in REVIEWS else f"/entries/{digest}"
+    return browser.redirect(onward)
 
 
 async def _show(visit: Visit, error: PinfoldError | None = None) -> Response[bytes]:
