@@ -166,7 +166,9 @@ def root_show(*, json: AsJson = False) -> None:
         _show_root(store, json)
 
 
-def root_rotate(*, root_key: Path, new_root_key: Path | None = None, json: AsJson = False) -> None:
+def root_rotate(
+    *, root_key: Path, new_root_key: Path | None = None, leaked: bool = False, json: AsJson = False
+) -> None:
     """Replace the online key or, with --new-root-key, the root key. Clients follow by themselves.
 
     Example:
@@ -176,17 +178,20 @@ def root_rotate(*, root_key: Path, new_root_key: Path | None = None, json: AsJso
     Args:
         root_key: The present root key.
         new_root_key: Where to write a new root key.
+        leaked: Somebody else may hold the key. This replaces the online key in any case, and
+            voids the revisions that they may have signed.
     """
     from pinfold_registry.snapshots.roots import rotate
 
     with open_store() as store:
-        rotate(store, root_key, new_root_key_file=new_root_key)
+        rotate(store, root_key, new_root_key_file=new_root_key, leaked=leaked)
         _show_root(store, json)
-    output.note(
-        f"From now on the root key is {new_root_key}. Keep it offline."
-        if new_root_key
-        else f"Every registry and reconciler now needs the new key in {store.keyring.folder}."
-    )
+    if new_root_key:
+        output.note(f"From now on the root key is {new_root_key}. Keep it offline.")
+    if leaked or not new_root_key:
+        output.note(f"Every registry and reconciler needs the new key in {store.keyring.folder}.")
+    if leaked and new_root_key:
+        output.note("Give every client the newest root's fingerprint as its PINFOLD_TRUST_ROOT.")
 
 
 def serve(*, host: str = "127.0.0.1", port: int = DEFAULT_PORT) -> None:
@@ -204,7 +209,7 @@ def serve(*, host: str = "127.0.0.1", port: int = DEFAULT_PORT) -> None:
     from pinfold_registry.logs import configure_logs
     from pinfold_registry.outbound.client import Outbound
     from pinfold_registry.outbound.secrets import LocalSecrets
-    from pinfold_registry.signals import run_until_signal
+    from pinfold_registry.signals import abandon_stuck_threads, run_until_signal
     from pinfold_registry.snapshots.roots import check_signing
     from pinfold_registry.storage.schema import wait_for_database
     from pinfold_registry.web.server import serving
@@ -222,6 +227,7 @@ def serve(*, host: str = "127.0.0.1", port: int = DEFAULT_PORT) -> None:
     configure_logs()
     with open_store(checked=False) as store:
         run_until_signal(run(store))
+    abandon_stuck_threads()
 
 
 def _url(given: str | None) -> str:
@@ -240,6 +246,7 @@ def _show_root(store: "Store", json: bool) -> None:
         json,
         trust_root=fingerprint(chain[0]),
         root=root.number,
+        fingerprint=fingerprint(chain[-1]),
         epoch=root.epoch,
         root_key=key_id(root.root_key),
         online_key=key_id(root.online_keys[0]),

@@ -1,8 +1,10 @@
 """Runs a long-lived process until it is asked to stop."""
 
 import asyncio
+import os
 import signal
 import sys
+import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -33,3 +35,10 @@ def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
         import uvloop
 
         uvloop.run(supervise())
+
+
+def abandon_stuck_threads() -> None:
+    """Python waits for its threads at exit, and a query to a frozen database never ends."""
+    watchdog = threading.Timer(1, os._exit, [0])
+    watchdog.daemon = True
+    watchdog.start()

@@ -16,7 +16,7 @@ from pinfold import PinExpiredError, VerificationError
 from pinfold.formats import source
 from pinfold.formats.builder import next_root
 from pinfold.formats.envelope import Envelope, public_key
-from pinfold.formats.snapshot import ALL_VIEWS, Delta, Poll, Root, Update
+from pinfold.formats.snapshot import ALL_VIEWS, Delta, Poll, Root, Update, fingerprint
 from pinfold.formats.verifier import GapError, RollbackError, Verifier
 from tests.support.snapshots import Tenant, catch_up
 
@@ -176,7 +176,8 @@ def test_a_root_needs_both_root_keys(tenant, verifier, signers):
         "new": Ed25519PrivateKey.generate(),
         "online": tenant.online_key,
     }
-    root = replace(tenant.roots[0].claims(Root), number=2, root_key=public_key(keys["new"]))
+    second = {"number": 2, "previous": tenant.trust_root, "root_key": public_key(keys["new"])}
+    root = replace(tenant.roots[0].claims(Root), **second)
     roots = (*tenant.roots, Envelope.seal(root, *map(keys.get, signers)))
     assert_refused(verifier, replace(event(tenant), roots=roots), "both root keys")
 
@@ -188,6 +189,23 @@ def test_a_leaked_old_root_key_cannot_rewrite_roots_that_we_hold(tenant, verifie
     thief.rotate()
     thief.rotate()
     assert_refused(verifier, whole(thief), "contradict")
+
+
+def test_a_later_trust_root_shuts_out_a_leaked_root_key_for_new_clients_too(tenant):
+    thief = copy(tenant)
+    tenant.rotate(root=True)
+    thief.rotate()
+    tenant.trust_root = fingerprint(tenant.roots[1])
+    assert_refused(tenant.verifier(), whole(thief), "TRUST_ROOT")
+    assert catch_up(tenant.verifier(), tenant).roots == tenant.roots
+
+
+def test_a_later_trust_root_cannot_be_given_another_past(tenant):
+    tenant.rotate()
+    first = replace(tenant.roots[0].claims(Root), online_keys=())
+    roots = (Envelope.seal(first, tenant.root_key), tenant.roots[1])
+    tenant.trust_root = fingerprint(tenant.roots[1])
+    assert_refused(tenant.verifier(), replace(whole(tenant), roots=roots), "follow")
 
 
 def test_another_registry_is_not_trusted_on_first_use(tenant):

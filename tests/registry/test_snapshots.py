@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import func, select
 
 from pinfold import PinExpiredError
-from pinfold.errors import InvalidInputError
-from pinfold.formats.snapshot import ALL_VIEWS, Update
+from pinfold.errors import InvalidInputError, UnavailableError
+from pinfold.formats.snapshot import ALL_VIEWS, Root, Update
 from pinfold.formats.verifier import GapError, Verifier
 from pinfold_registry.snapshots.roots import rotate
 from pinfold_registry.storage.outbox import EVENT_BYTES, mark_published, next_events
@@ -131,3 +131,20 @@ async def test_running_and_long_stopped_clients_follow_both_rotations(own_regist
         assert (await stopped.resolve("trip-planner")).version == "2.0.0"
         assert (await (await stopped.restore(saved)).resolve("trip-planner")).version == "1.0.0"
     assert len(list(store.keyring.folder.glob("online-*.pem"))) == 1
+
+
+async def test_rotating_a_leaked_key_frees_those_whom_a_thief_sent_far_ahead(own_registry):
+    tenant, store = own_registry.new_tenant(), own_registry.store
+    gateway = tenant.new_gateway()
+    misled = follower(tenant, gateway)
+    held = misled.snapshot
+    ahead = msgspec.structs.replace(held.head, revision=10**9)
+    forged = store.keyring.sign(ahead, held.roots[-1].claims(Root))
+    misled.accept(Update(forged, base=held.id), time.time())
+    assert sync(gateway, misled).status_code == 503  # it passes for a fork
+    with pytest.raises(UnavailableError):
+        rotate(store, own_registry.root_key)
+
+    rotate(store, own_registry.root_key, leaked=True)
+    update = Update.parse(sync(gateway, misled, shards=True).content)
+    assert misled.accept(update, time.time()).head.position == (2, held.head.revision + 1)

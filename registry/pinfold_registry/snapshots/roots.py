@@ -14,7 +14,7 @@ from pinfold.formats.envelope import Envelope, public_key
 from pinfold.formats.snapshot import Root, fingerprint
 from pinfold_registry.snapshots.keyring import Keyring, read_key, write_key
 from pinfold_registry.storage.audit import Act
-from pinfold_registry.storage.commit import Commit, read_roots, system
+from pinfold_registry.storage.commit import Commit, ForkedError, read_roots, system
 from pinfold_registry.storage.store import Store
 from pinfold_registry.storage.tables import roots, tenants
 
@@ -49,22 +49,38 @@ def create_root(store: Store, root_key_file: Path) -> str:
     return fingerprint(root)
 
 
-def rotate(store: Store, root_key_file: Path, *, new_root_key_file: Path | None = None) -> Root:
-    """Replace the online key; or, given a file for a new one, the root key."""
+def rotate(
+    store: Store,
+    root_key_file: Path,
+    *,
+    new_root_key_file: Path | None = None,
+    leaked: bool = False,
+) -> Root:
+    """Replace the online key; or, given a file for a new one, the root key.
+
+    After a leak the online key is replaced in any case, and a new epoch begins. A thief may have
+    signed a revision far ahead, which would keep clients from following and look like a fork.
+    """
     with every_tenant(store, "root") as (connection, commits):
         chain = existing_roots(connection)
         if len(store.keyring.saved_roots(chain[0])) > len(chain):
             raise ConflictError("the keys are newer than the database: run `pinfold recover` first")
         root_key = current_root_key(chain, root_key_file)
-        if new_root_key_file:
-            new = next_root(chain, root_key, new_root_key=_new_root_key(new_root_key_file))
-        else:
-            new = next_root(chain, root_key, new_online_key=store.keyring.add())
+        if not leaked and any(commit.forked for commit in commits):
+            raise ForkedError  # before any key is written
+        new = next_root(
+            chain,
+            root_key,
+            new_root_key=_new_root_key(new_root_key_file) if new_root_key_file else None,
+            new_online_key=store.keyring.add() if leaked or not new_root_key_file else None,
+            new_epoch=leaked,
+        )
         add_roots(connection, [new])
         root = new.claims(Root)
         for commit in commits:
+            commit.forked = False
             commit.follow_new_root()
-            commit.record(Act.ROOT_ROTATE, f"root/{root.number}")
+            commit.record(Act.ROOT_ROTATE, f"root/{root.number}", leaked=leaked)
     store.keyring.save_roots((*chain, new))
     for retired in set(chain[-1].claims(Root).online_keys) - set(root.online_keys):
         store.keyring.remove(retired)

@@ -19,6 +19,14 @@ READERS = 4
 WRITERS = 4
 LOCK_SECONDS = 60
 FROZEN_SECONDS = 30  # how long a writer that has stopped may keep its tenant's lock
+# Without keepalives, a query to a machine that then vanishes would wait for two hours.
+TIME_OUTS: dict[str, Any] = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 5,
+    "keepalives_interval": 5,
+    "keepalives_count": 2,
+}
 
 
 class Database:
@@ -53,7 +61,7 @@ class Database:
         self._writer.dispose()
 
     def _engine(self, size: int, **options: Any) -> Engine:
-        postgres = {"prepare_threshold": None, "connect_timeout": 5, "tcp_user_timeout": 15_000}
+        postgres = {"prepare_threshold": None, **TIME_OUTS}
         engine = create_engine(
             self.url,
             connect_args=postgres if self.is_postgres else {"timeout": LOCK_SECONDS},

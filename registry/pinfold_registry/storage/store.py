@@ -16,6 +16,7 @@ from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.database import (
     CHANNEL,
     READERS,
+    TIME_OUTS,
     WRITERS,
     Database,
     DatabaseDownError,
@@ -122,7 +123,7 @@ class Store:
         url = self.database.url.set(drivername="postgresql").render_as_string(hide_password=False)
         while True:
             with suppress(psycopg.Error):
-                connect = psycopg.AsyncConnection.connect(url, autocommit=True, connect_timeout=5)
+                connect = psycopg.AsyncConnection.connect(url, autocommit=True, **TIME_OUTS)
                 async with await connect as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
                     async for notice in connection.notifies():

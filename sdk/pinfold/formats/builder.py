@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from pinfold.formats.envelope import Envelope, public_key
-from pinfold.formats.snapshot import Head, Root
+from pinfold.formats.snapshot import Head, Root, fingerprint
 
 
 def first_root(root_key: Ed25519PrivateKey, online_key: Ed25519PrivateKey) -> Envelope:
@@ -33,6 +33,7 @@ def next_root(
     root = replace(
         last,
         number=last.number + 1,
+        previous=fingerprint(roots[-1]),
         epoch=last.epoch + new_epoch,
         root_key=public_key(new_root_key or root_key),
         online_keys=(public_key(new_online_key),) if new_online_key else last.online_keys,

@@ -34,6 +34,7 @@ class Root(Struct, frozen=True, kw_only=True):
     epoch: Counter
     root_key: str
     online_keys: tuple[str, ...]
+    previous: str = ""  # the fingerprint of the root before, so that one root vouches for its past
 
 
 class Head(Struct, frozen=True, kw_only=True):
@@ -141,5 +142,5 @@ class Snapshot:
 
 
 def fingerprint(root: Envelope) -> str:
-    """Of the first root, this is the trust root that clients are given."""
+    """What clients are given as their trust root: the first root's, unless its key leaked."""
     return sha256(root.payload)

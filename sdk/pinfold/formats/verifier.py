@@ -32,13 +32,15 @@ class GapError(VerificationError):
 
 
 def verify_roots(roots: Sequence[Envelope], trust_root: str) -> Root:
-    """Walk a chain from the trusted first root, and return the last."""
-    if not roots or fingerprint(roots[0]) != trust_root:
-        raise VerificationError("the first root does not match PINFOLD_TRUST_ROOT")
+    """Walk a whole chain that has the trusted root in it, and return the last."""
+    fingerprints = ["", *map(fingerprint, roots)]
+    if trust_root not in fingerprints[1:]:
+        raise VerificationError("no root matches PINFOLD_TRUST_ROOT")
     last = roots[0].claims(Root)
     for number, envelope in enumerate(roots, 1):
         root = envelope.claims(Root)
-        if root.number != number or root.registry != last.registry or root.epoch < last.epoch:
+        place = (number, fingerprints[number - 1], last.registry)
+        if (root.number, root.previous, root.registry) != place or root.epoch < last.epoch:
             raise VerificationError(f"root {root.number} does not follow root {last.number}")
         if not (envelope.is_signed_by(last.root_key) and envelope.is_signed_by(root.root_key)):
             raise VerificationError(f"root {number} is not signed by both root keys")
