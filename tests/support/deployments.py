@@ -5,12 +5,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 import urllib.error
 import urllib.request
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from pinfold import Registry
@@ -20,7 +18,7 @@ from pinfold.formats.cards import sign_card
 from pinfold.formats.keys import generate_key
 from pinfold_reconciler.demo.cards import trip_planner
 from tests.support.ports import free_port
-from tests.support.processes import Process
+from tests.support.processes import Process, new_folder
 from tests.support.servers import Nats, Postgres
 from tests.support.waiting import eventually
 
@@ -229,7 +227,7 @@ class Cluster(Tenant):
         start_together([*filter(None, servers), *self.services])
 
     def _start(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="pinfold-test-"))
+        self.folder = new_folder()
         self._stack.callback(shutil.rmtree, self.folder)
         self.postgres = self.postgres or self._stack.enter_context(Postgres())
         self.nats = self.nats or self._stack.enter_context(Nats())

@@ -30,7 +30,7 @@ class Process:
 
     def __init__(self, command=(), *, port=None, env=None, cwd=None, unprivileged=False):
         self.command, self.port, self.env = list(command), port, dict(env or {})
-        self.folder = Path(tempfile.mkdtemp(prefix="pinfold-test-"))
+        self.folder = new_folder()
         self._log = self.folder / "output.log"
         self._log.touch()
         self._popen, self._frozen = None, []
@@ -136,6 +136,11 @@ class Process:
         return done.stdout
 
 
+def new_folder():
+    """A temporary folder that does not outlive this process."""
+    return Path(tempfile.mkdtemp(dir=_reaper().args[-1]))
+
+
 def _is_dead(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -149,8 +154,10 @@ def _tell_reaper(pid):
 
 @cache
 def _reaper():
+    scratch = Path(tempfile.mkdtemp(prefix="pinfold-test-"))
+    scratch.chmod(0o755)  # for the servers that run as nobody
     process = subprocess.Popen(
-        [sys.executable, "-I", reaper.__file__],
+        [sys.executable, "-I", reaper.__file__, scratch],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         text=True,

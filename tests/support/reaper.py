@@ -1,8 +1,10 @@
 """Kills what a test process started, even when that process is itself killed.
 
-It reads `+PID` and `-PID` lines, and acts when its input closes.
+It reads `+PID` and `-PID` lines, and acts when its input closes. It then deletes the folder that
+its argument names.
 """
 
+import shutil
 import sys
 from contextlib import suppress
 
@@ -39,3 +41,4 @@ if __name__ == "__main__":
                 watched[pid] = psutil.Process(pid)  # which is not fooled by a reused PID
     for orphan in watched.values():
         kill_family(orphan)
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
