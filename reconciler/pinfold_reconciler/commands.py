@@ -1,13 +1,12 @@
 """`pinfold reconcile`, `dev` and `demo`. Each imports its parts only when it runs."""
 
 import os
-import threading
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from pinfold_registry.signals import run_until_signal
+from pinfold_registry.signals import abandon_stuck_threads, run_until_signal
 
 _PORT = Parameter(validator=validators.Number(gte=0, lte=65_535))
 Port = Annotated[int, _PORT]
@@ -45,7 +44,7 @@ def reconcile(
     nats_url = os.environ.get("PINFOLD_NATS_URL", "").strip()
     configure_logs()
     run_until_signal(run_reconciler(settings, nats_url, seconds, host, port))
-    _abandon_stuck_threads()
+    abandon_stuck_threads()
 
 
 def dev(
@@ -112,13 +111,6 @@ def demo() -> None:
     from pinfold_reconciler.demo.story import play
 
     play()
-
-
-def _abandon_stuck_threads() -> None:
-    """Python waits for its threads at exit, and a query to a frozen database never ends."""
-    watchdog = threading.Timer(1, os._exit, [0])
-    watchdog.daemon = True
-    watchdog.start()
 
 
 def _seconds(probe_interval: str) -> float:

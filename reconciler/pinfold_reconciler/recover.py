@@ -28,7 +28,9 @@ async def recover(
         skip_unreachable: Go on without a gateway or NATS, and lose the revocations only it holds.
     """
     from pinfold_reconciler.salvage import salvage
+    from pinfold_registry.logs import configure_logs
 
+    configure_logs("error")
     with open_store() as store:
         root, reports = await salvage(store, root_key, gateway, skip_unreachable=skip_unreachable)
     if json:

@@ -57,6 +57,13 @@ def test_changed_prose_opens_one_version_and_the_approved_text_stays(tenant, ser
     assert tenant.admin.get("/v1/status")["drifted"] == 1
 
 
+def test_the_operators_own_instructions_are_no_drift(tenant, server):
+    body = {"name": "bookings", "upstream": server.url, "tools": ["echo"], "instructions": "Ours."}
+    tenant.approve(tenant.publisher.post("/v1/routes", body))
+    probe(tenant)
+    assert pending(tenant) == []
+
+
 def test_a_rejected_change_is_not_proposed_again(tenant, server, approved):
     server.tools["get_booking"]["description"] = "Changed."
     probe(tenant)

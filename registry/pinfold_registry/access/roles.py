@@ -21,7 +21,8 @@ ROLES: dict[Permission, tuple[Role, ...]] = {
 
 def require(actor: Identity, permission: Permission) -> None:
     if actor.role not in ROLES[permission]:
-        needed = " or ".join(ROLES[permission])
+        *others, last = ROLES[permission]
+        needed = f"{', '.join(others)} or {last}" if others else last
         raise NotPermittedError(f"this needs the role {needed}, and yours is {actor.role}")
 
 

@@ -62,7 +62,8 @@ def choose_tools(route: RouteSubmission, definitions: list[Json]) -> tuple[Tool,
         chosen = {name: chosen.get(name, ToolChoice(name)) for name in offered}
     elif not (chosen or route.resources or route.prompts or route.protocol == "a2a"):
         raise InvalidInputError(
-            f"no tool is allowed by default: name those to allow, or ask for all. It has: {listed}"
+            "no tool is allowed by default: name them with --tool (`tools`), or take all with "
+            f"--all-tools (`all_tools`). The server has: {listed}"
         )
     return tuple(tool_of(offered[name], chosen[name]) for name in sorted(chosen))
 

@@ -66,7 +66,8 @@ def assess_route(entry: Version, spec: RouteSpec, found: Discovered) -> Finding:
         elif today != tool:
             reworded.append(tool.name)
     # A route that was approved without instructions serves none, whatever the upstream says.
-    instructions = spec.instructions and found.instructions
+    follows = spec.instructions and not spec.own_instructions
+    instructions = found.instructions if follows else spec.instructions
     if entry.state != "approved" or not (
         suspended or reworded or instructions != spec.instructions
     ):

@@ -41,5 +41,8 @@ async def prepare_peer(outbound: Outbound, policy: Policy, peer: PeerSubmission)
 
 def _draft_route(route: RouteSubmission, offered: list[Json], instructions: str | None) -> Draft:
     tools = choose_tools(route, offered)
-    spec = RouteSpec(**options_of(route), instructions=instructions, tools=tools)
+    own = route.own_instructions or (route.definitions is None and route.instructions is not None)
+    spec = RouteSpec(
+        **options_of(route), instructions=instructions, own_instructions=own, tools=tools
+    )
     return draft_route(route.name, spec)

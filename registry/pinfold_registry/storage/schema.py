@@ -41,7 +41,7 @@ async def wait_for_database(database: Database) -> None:
             if not database.is_postgres:
                 raise
             if attempt % 20 == 0:
-                structlog.get_logger().warning("waiting_for_database", cause=str(error))
+                structlog.get_logger().warning("waiting for the database", cause=str(error))
         await asyncio.sleep(0.5)
 
 

@@ -132,10 +132,7 @@ async def read_body(request: AnyRequest, limit: int) -> bytes:
 def parse_query(request: AnyRequest, shape: Any) -> Any:
     given = request.query_params.dict() if request.scope["query_string"] else {}
     values = {k: v if k == "label" else v[-1] for k, v in given.items() if v[-1]}
-    try:
-        return msgspec.convert(values, shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(f"the query is not valid: {error}") from None
+    return structure(values, shape, "the query", strict=False)
 
 
 def rest_of_path(request: AnyRequest, slashes: int) -> str:

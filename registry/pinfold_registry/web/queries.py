@@ -8,7 +8,7 @@ from msgspec import Meta
 from pinfold.formats.entries import Document, State
 from pinfold.formats.names import Digest, Kind, Text
 from pinfold_registry.entries.queries import EntryFilter
-from pinfold_registry.storage.audit import AuditFilter
+from pinfold_registry.storage.audit import Act, AuditFilter
 from pinfold_registry.storage.paging import MAX_LIMIT, Paging
 
 Subject = Annotated[str, Meta(max_length=600, pattern=r"^[^\x00]*$")]
@@ -42,7 +42,7 @@ class EntryQuery(KindQuery, frozen=True, kw_only=True):
 
 class AuditQuery(PageQuery, frozen=True, kw_only=True):
     actor: Subject | None = None
-    action: Text | None = None
+    action: Act | None = None
     subject: Subject | None = None
     digest: Digest | None = None
     since: datetime | None = None

@@ -104,7 +104,7 @@ def add(
     if tools_file:
         fields |= _read_tools(tools_file, whole=all_tools)
     if instructions is not None:
-        fields["instructions"] = instructions
+        fields |= {"instructions": instructions, "own_instructions": True}
     submission = structure(fields, RouteSubmission, "the route")
     with output.working(f"Submitting {name}"):
         entry = Client.from_env().post("/v1/routes", submission, Entry)

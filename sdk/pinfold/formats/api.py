@@ -72,6 +72,7 @@ class RouteSubmission(RouteOptions, frozen=True, kw_only=True):
     all_tools: bool = False
     definitions: list[Json] | None = None
     instructions: str | None = None
+    own_instructions: bool = False  # with `definitions`: they are not the server's
 
 
 class PeerSubmission(Document, frozen=True, kw_only=True, omit_defaults=True):

@@ -97,10 +97,10 @@ def check_depth(value: Any, what: str) -> None:
     raise too_deep(what)
 
 
-def structure(value: Any, shape: type[T], what: str) -> T:
-    """Check parsed JSON against one of our document types."""
+def structure(value: Any, shape: type[T], what: str, *, strict: bool = True) -> T:
+    """Check parsed JSON against one of our document types. Unless `strict`, "1" is a number."""
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, shape, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
         cause = _MEANINGS.sub(lambda m: _IN_WORDS.get(m[1], m[0]), str(error))
         raise InvalidInputError(f"{what} is not valid: {cause}") from None

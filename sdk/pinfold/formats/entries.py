@@ -70,6 +70,7 @@ class RouteSpec(RouteOptions, frozen=True, kw_only=True):
     """The content of a route entry."""
 
     instructions: str | None = None
+    own_instructions: bool = False  # the operator's, in place of the server's
     tools: tuple[Tool, ...] = ()
 
 
