@@ -55,10 +55,12 @@ async def test_a_caller_never_gets_the_gateway_view(rig):
     assert (await rig.send("/v1/sync", method="GET")).status == 400
 
 
-async def test_a_mirror_that_is_behind_its_client_does_not_call_the_token_unknown(rig):
-    assert (await poll(rig, "new", head=rig.publisher.snapshot.envelope)).status == 401
-    rig.publisher.publish()  # its event is lost
-    assert (await poll(rig, "new", head=rig.publisher.snapshot.envelope)).status == 503
+async def test_a_client_with_a_cache_is_refused_only_for_a_token_that_is_known_to_be_bad(rig):
+    revoked = await rig.add_caller("revoked")
+    await rig.revoke_token(revoked)
+    head = rig.publisher.snapshot.envelope
+    assert (await poll(rig, "an admin's, or a new one", head=head)).status == 503
+    assert (await poll(rig, revoked, head=head)).status == 401
 
 
 async def test_only_the_root_key_salvages_both_views(rig):

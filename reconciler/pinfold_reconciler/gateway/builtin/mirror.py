@@ -10,7 +10,7 @@ from aiohttp import web
 from pinfold.errors import InvalidInputError, NotPermittedError, PinfoldError
 from pinfold.formats import problems, salvage
 from pinfold.formats.limits import KIB
-from pinfold.formats.snapshot import SDK_VIEWS, Head, Poll, Snapshot
+from pinfold.formats.snapshot import SDK_VIEWS, Poll, Snapshot
 from pinfold.formats.source import Source
 from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.core.verdicts import check_http_method
@@ -84,9 +84,10 @@ class Mirror:
         try:
             caller = await identify(token, rules, self._jwts)
         except Refusal as refusal:
-            is_ahead = poll.head and poll.head.claims(Head).position > rules.snapshot.head.position
-            if refusal.reason is Reason.unknown_token and is_ahead:
-                raise Refusal(Reason.behind, "this gateway may not know the token yet") from None
+            if poll.head and refusal.reason in (Reason.unknown_token, Reason.invalid_jwt):
+                raise Refusal(
+                    Reason.not_mirrored, f"only the registry can tell: {refusal}"
+                ) from None
             raise
         visit.caller = caller.name
         rules.check_caller(caller, now)
