@@ -107,6 +107,18 @@ def upgrade() -> None:
         sqlite_where=sa.text("state = 'approved' AND kind <> 'agent'"),
     )
     op.create_index("ix_entries_state", "entries", ["tenant", "state", "number"], unique=False)
+    op.create_index(
+        "ix_entries_troubled",
+        "entries",
+        ["tenant", "state", "number"],
+        unique=False,
+        postgresql_where=sa.text(
+            "(drift IS NOT NULL OR probe_error IS NOT NULL OR CAST(suspended AS TEXT) <> '[]')"
+        ),
+        sqlite_where=sa.text(
+            "(drift IS NOT NULL OR probe_error IS NOT NULL OR CAST(suspended AS TEXT) <> '[]')"
+        ),
+    )
     op.create_table(
         "gateways",
         sa.Column("tenant", sa.Text(), nullable=False),

@@ -2,15 +2,14 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Text, and_, cast, func, select, text
 
 from pinfold.formats.api import Status
 from pinfold_registry.access.gateways import list_gateways
 from pinfold_registry.access.tenants import read_head
-from pinfold_registry.entries.queries import DRIFTED
 from pinfold_registry.snapshots.roots import trust_root
 from pinfold_registry.storage.database import shaped
-from pinfold_registry.storage.tables import entries, outbox, tenants
+from pinfold_registry.storage.tables import TROUBLED, entries, outbox, tenants
 
 
 def read_status(connection: Connection, tenant: str) -> Status:
@@ -18,7 +17,8 @@ def read_status(connection: Connection, tenant: str) -> Status:
         query = select(func.count()).where(entries.c.tenant == tenant, *conditions)
         return connection.scalars(query).one()
 
-    served = entries.c.state == "approved"
+    troubled = and_(entries.c.state == "approved", text(TROUBLED))
+    drifted = entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
     unpublished = select(func.count(), func.min(outbox.c.created_at)).where(
         outbox.c.tenant == tenant
     )
@@ -32,8 +32,8 @@ def read_status(connection: Connection, tenant: str) -> Status:
         "forked": connection.scalar(select(tenants.c.forked).filter_by(name=tenant)),
         "now": time.time(),
         "pending": count(entries.c.state == "pending"),
-        "drifted": count(served, DRIFTED),
-        "failing_probes": count(served, entries.c.probe_error.is_not(None)),
+        "drifted": count(troubled, drifted),
+        "failing_probes": count(troubled, entries.c.probe_error.is_not(None)),
         "outbox": events,
         "oldest_event_at": oldest,
         "gateways": list_gateways(connection, tenant),

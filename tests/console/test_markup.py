@@ -1,6 +1,7 @@
 import html
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -49,3 +50,13 @@ def test_a_long_change_is_marked_as_one_stretch():
     old, new = (f"start {words * 20_000} end" for words in ("a b ", "b c "))
     [change] = compared(differences({"a": old}, {"a": new}))
     assert (change.after.count("<ins>"), read(change.after)) == (1, new)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[" * 200 + "1," * 9_000 + "1" + "]" * 200, "x\u200b" * 9_000],
+    ids=["nested", "invisible"],
+)
+def test_a_page_does_not_grow_far_beyond_the_text_that_it_shows(text):
+    [change] = compared(differences({}, {"a": text}))
+    assert len(change.after) < 5 * len(text)

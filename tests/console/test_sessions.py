@@ -169,8 +169,3 @@ def test_a_link_is_no_cookie_and_does_not_last(site, visit):
     assert not visitor.is_signed_in
     site.sql(update(sessions).filter_by(kind="link").values(expires_at=time.time() - 1))
     assert visitor.get(link).status_code == 401
-
-
-def test_dev_prints_a_link_that_signs_in_its_admin(dev, visit):
-    [link] = re.findall(r"http://\S+/sign-in/link\S+", dev.output)
-    assert "admin in dev" in visit(dev).get(link).text

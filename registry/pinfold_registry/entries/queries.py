@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Text, bindparam, cast, select
+from sqlalchemy import Connection, bindparam, select, text
 
 from pinfold.errors import InvalidInputError, NotFoundError
 from pinfold.formats.api import Entry, EntryDetail, Page
@@ -14,7 +14,7 @@ from pinfold.formats.versions import version_key
 from pinfold_registry.entries.lifecycle import Family, Version, family_of
 from pinfold_registry.storage.database import chunks, shaped
 from pinfold_registry.storage.paging import Paging
-from pinfold_registry.storage.tables import contents, entries
+from pinfold_registry.storage.tables import TROUBLED, contents, entries
 
 _OWN = entries.c.tenant == bindparam("tenant")
 _KEYS = bindparam("keys", expanding=True, type_=entries.c.digest.type)
@@ -26,7 +26,6 @@ _CONTENTS = select(contents.c.digest, contents.c.body).where(
     contents.c.tenant == bindparam("tenant"), contents.c.digest.in_(_KEYS)
 )
 _LISTED = select(entries.c.number, *(entries.c[name] for name in Entry.__struct_fields__))
-DRIFTED = entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
 
 
 class EntryFilter(Struct, frozen=True, kw_only=True):
@@ -113,8 +112,7 @@ def list_entries(
         families = [family_of(kind, where.name) for kind in ("agent", "route")]
         query = query.where(entries.c.family.in_(families), entries.c.name == where.name)
     if where.troubled:
-        failing = entries.c.probe_error.is_not(None)
-        query = query.where(entries.c.state == "approved", DRIFTED | failing)
+        query = query.where(entries.c.state == "approved", text(TROUBLED))
     for label in where.labels:
         key, equals, value = label.partition("=")
         if not (equals and key.isascii() and key.translate(_PUNCTUATION).isalnum()):

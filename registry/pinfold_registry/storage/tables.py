@@ -132,6 +132,9 @@ instances = Table(
     ),
 )
 
+# A query must repeat this word for word to use its index.
+TROUBLED = "(drift IS NOT NULL OR probe_error IS NOT NULL OR CAST(suspended AS TEXT) <> '[]')"
+
 # The columns are explained at `entries.lifecycle.Version`.
 entries = Table(
     "entries",
@@ -164,6 +167,7 @@ entries = Table(
     UniqueConstraint("tenant", "family", "version"),
     Index("ix_entries_kind", "tenant", "kind", "number"),
     Index("ix_entries_state", "tenant", "state", "number"),
+    _partial("ix_entries_troubled", "tenant", "state", "number", where=TROUBLED),
     _partial("ix_entries_draining", "drains_until", where="drains_until IS NOT NULL"),
     _partial(
         "ix_entries_one_current",

@@ -8,7 +8,7 @@ import structlog
 from litestar import Response
 from sqlalchemy import Connection
 
-from pinfold.errors import InvalidInputError, PinfoldError
+from pinfold.errors import PinfoldError
 from pinfold.formats.api import Action, Decisions, Identity, Reason, Step, Target
 from pinfold.formats.canonical import Json, structure
 from pinfold.formats.cards import read_card
@@ -73,7 +73,7 @@ async def decide_on_entry(visit: Visit) -> Response[bytes]:
         decide(commit, Decisions(form.action, targets, form.reason.strip() or None))
 
     try:
-        form = _decision(visit.form)
+        form = structure(visit.form, DecisionForm, "the form", strict=False)
         if form.action in REVIEWS:
             visit.services.authenticator.count_request(visit.actor)
         await visit.write(carry_out)
@@ -143,10 +143,3 @@ def _digest(visit: Visit) -> str:
     shape: Any = Digest
     digest: str = structure(visit.request.path_params["digest"], shape, "the digest in the path")
     return digest
-
-
-def _decision(form: dict[str, str]) -> DecisionForm:
-    try:
-        return msgspec.convert(form, DecisionForm, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(f"the form is not valid: {error}") from None

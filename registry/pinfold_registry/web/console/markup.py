@@ -9,10 +9,14 @@ import msgspec
 from markupsafe import Markup, escape
 
 from pinfold.formats.api import Difference
+from pinfold.formats.limits import KIB
 from pinfold.formats.visible import visible
 
 COMPARED_WORDS = 150  # matching is cubic at worst, so a longer change is marked as one stretch
 COMPARED_CHANGES = 40
+MARKS = 50  # in one text; the rest are still spelled out
+LAID_OUT_LENGTH = 64 * KIB
+LAID_OUT_GROWTH = 5  # indenting what is deeply nested could make it hundreds of times longer
 
 _SPELLED = r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})"
 _SPELLED_RUN = re.compile(f"(?:{_SPELLED})+")
@@ -43,11 +47,14 @@ def json_text(value: object) -> str:
 
 def laid_out(text: str) -> str:
     """JSON over several lines, and anything else as it is. Only the spacing changes."""
+    if not text.startswith(("{", "[")) or len(text) > LAID_OUT_LENGTH:
+        return text
     try:
-        lines = msgspec.json.format(text, indent=2) if text.startswith(("{", "[")) else text
+        lines = msgspec.json.format(text, indent=2)
     except (ValueError, RecursionError):
         return text
-    return _SHORT_CONTAINER.sub(_on_one_line, lines)
+    fits = len(lines) <= LAID_OUT_GROWTH * len(text)
+    return _SHORT_CONTAINER.sub(_on_one_line, lines) if fits else text
 
 
 def compared(differences: Iterable[Difference]) -> Iterator[Change]:
@@ -94,7 +101,7 @@ def _stretch(text: str, tag: str | None) -> Markup:
 
 def _marked(text: str) -> Markup:
     mark = r'<mark title="Invisible characters, spelled out">\g<0></mark>'
-    return Markup(_SPELLED_RUN.sub(mark, str(escape(text))))
+    return Markup(_SPELLED_RUN.sub(mark, str(escape(text)), count=MARKS))
 
 
 def _on_one_line(container: re.Match[str]) -> str:
