@@ -56,7 +56,8 @@ def test_the_first_run_the_tutorial_and_every_python_block_run_as_written():
 def test_every_other_command_is_one_that_the_cli_takes():
     """These name hosts that only a reader has."""
     lines = (line for page in PAGES for line in commands(page))
-    found = [m[1] for line in lines if (m := re.search(r"(?:^|[ (])pinfold ([^|>)&;]*)", line))]
+    call = re.compile(r"(?:^(?:\w+=\S+ )*|\$\()pinfold ([^|>)&;]*)")
+    found = [match[1] for line in lines if (match := call.search(line))]
     assert len(found) > 50
     for line in found:
         words = shlex.split(line, comments=True)
