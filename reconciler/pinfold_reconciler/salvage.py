@@ -16,7 +16,7 @@ from pinfold.formats.salvage import salvage_token
 from pinfold.formats.snapshot import ALL_VIEWS, Head, Root, Snapshot, Update, fingerprint
 from pinfold.formats.views import Record
 from pinfold.runtime.cache import DiskCache
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.nats_bus import NatsBus
 from pinfold_registry.access.gateways import list_gateways
 from pinfold_registry.access.tenants import tenant_names

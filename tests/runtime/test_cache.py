@@ -18,9 +18,9 @@ from pinfold import DiskCache, InvalidInputError, RevokedError, VerificationErro
 from pinfold.formats.envelope import Envelope
 from pinfold.formats.verifier import Verifier
 from pinfold.formats.views import SHARDS
-from pinfold.runtime import archive as archiving
 from pinfold.runtime import disk
-from pinfold.runtime.archive import Archive, Index, Kept
+from pinfold.runtime.following import archive as archiving
+from pinfold.runtime.following.archive import Archive, Index, Kept
 from pinfold.testing import CacheSuite
 from tests.support import eventually_async, free_port
 from tests.support.processes import Process
@@ -253,7 +253,7 @@ import os, signal, sys, time
 from pinfold import DiskCache
 from pinfold.formats.snapshot import Update
 from pinfold.formats.verifier import Verifier
-from pinfold.runtime.archive import Archive
+from pinfold.runtime.following.archive import Archive
 
 verifier = Verifier(sys.argv[1], "test")
 archive = Archive(DiskCache(), verifier)
@@ -296,7 +296,7 @@ def test_a_kill_at_any_step_of_a_write_leaves_the_old_snapshot_or_the_new(tenant
 REVOKED_AND_KILLED = """
 import asyncio, os, signal
 from pinfold import Registry, RevokedError
-from pinfold.runtime import keeper
+from pinfold.runtime.following import keeper
 keeper.REVOCATION_DELAY = 60  # however busy this machine is
 
 async def main():
@@ -333,7 +333,7 @@ async def test_a_process_killed_the_moment_it_sees_a_revocation_has_not_forgotte
 
 
 async def test_a_full_disk_stops_nothing_spoils_nothing_and_is_caught_up_later(tenant, monkeypatch):
-    monkeypatch.setattr("pinfold.runtime.keeper.RETRY", 0.02)
+    monkeypatch.setattr("pinfold.runtime.following.keeper.RETRY", 0.02)
     served, write = tenant.add(), disk._write
 
     def write_to_a_full_disk(descriptor, data):

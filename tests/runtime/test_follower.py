@@ -8,8 +8,8 @@ from aiohttp import web
 from pinfold import TokenRefusedError, UnavailableError, VerificationError
 from pinfold.formats import source
 from pinfold.formats.snapshot import Poll
-from pinfold.runtime import follower as following
-from pinfold.runtime import link, poller
+from pinfold.runtime.following import follower as following
+from pinfold.runtime.following import link, poller
 from tests.support import eventually_async, free_port
 from tests.support.snapshots import StuckCache, Tenant, serving
 
@@ -255,7 +255,7 @@ async def test_a_token_function_is_asked_for_each_poll(tenant):
 
 
 async def test_a_revocation_is_in_the_cache_when_it_is_first_seen(tenant, nowhere, monkeypatch):
-    monkeypatch.setattr("pinfold.runtime.keeper.REVOCATION_DELAY", 60)
+    monkeypatch.setattr("pinfold.runtime.following.keeper.REVOCATION_DELAY", 60)
     async with tenant.serve() as url:
         async with tenant.follower(url):
             pass

@@ -22,8 +22,8 @@ from pinfold import (
 from pinfold.formats.canonical import Json
 from pinfold.formats.entries import RouteSpec, Tool
 from pinfold.formats.keys import generate_key
-from pinfold.runtime.catalog import Catalog
-from pinfold.runtime.guard import Guard
+from pinfold.runtime.lookups.catalog import Catalog
+from pinfold.runtime.lookups.guard import Guard
 from pinfold.testing import records
 from tests.support.snapshots import GATEWAY, Tenant, card
 

@@ -23,8 +23,8 @@ from pinfold import (
     errors,
 )
 from pinfold.formats import source
-from pinfold.runtime import follower, poller
 from pinfold.runtime.exported import Exported
+from pinfold.runtime.following import follower, poller
 from tests.support import eventually_async, free_port
 from tests.support.snapshots import Tenant, serving
 

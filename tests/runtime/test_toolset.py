@@ -11,7 +11,7 @@ from pinfold import errors
 from pinfold.errors import ToolCallError
 from pinfold.formats import mcp
 from pinfold.formats.entries import Tool
-from pinfold.runtime import breaker, channel
+from pinfold.runtime.calls import breaker, channel
 from pinfold.runtime.route import Route
 from pinfold.runtime.toolset import Toolset
 from tests.gateway.builtin.conftest import rig  # noqa: F401

@@ -11,7 +11,7 @@ from pinfold import DiskCache, Registry
 from pinfold.formats.keys import generate_key
 from pinfold.formats.snapshot import SDK_VIEWS, Update
 from pinfold.formats.verifier import GapError, Verifier
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold.testing import records
 from pinfold.testing.publisher import Publisher
 

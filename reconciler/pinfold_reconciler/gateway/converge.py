@@ -11,7 +11,7 @@ from pinfold.formats.plan import Gateway, Plan, own_gateway
 from pinfold.formats.seams import check_seam
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.tokens import token_hash
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold.runtime.waiting import Signal
 from pinfold_reconciler.gateway.vetting import Vetting
 from pinfold_registry.outbound.client import Outbound

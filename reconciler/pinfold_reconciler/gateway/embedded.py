@@ -16,7 +16,7 @@ from pinfold.formats.canonical import structure
 from pinfold.formats.plan import Gateway, Plan
 from pinfold.formats.snapshot import ALL_VIEWS
 from pinfold.runtime.cache import DiskCache
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.bus import Bus
 from pinfold_reconciler.gateway.builtin import Proxy
 from pinfold_reconciler.gateway.converge import Converger

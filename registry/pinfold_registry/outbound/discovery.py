@@ -13,7 +13,7 @@ from pinfold.formats.entries import RouteOptions
 from pinfold.formats.limits import CARD_BYTES, MIB, check_size
 from pinfold.formats.policy import Policy
 from pinfold.formats.tools import read_tool_list
-from pinfold.runtime.mcp_client import AnswerError, McpClient
+from pinfold.runtime.calls.mcp_client import AnswerError, McpClient
 from pinfold_registry.outbound.addresses import parse_url
 from pinfold_registry.outbound.client import Outbound, StatusError
 

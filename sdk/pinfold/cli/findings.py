@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 
 from pinfold.cli import output, words
-from pinfold.cli.status import problems
 from pinfold.formats.api import Gateway, Status
 
 SLOW_OUTBOX = 10  # seconds; an event usually leaves within milliseconds
@@ -65,12 +64,12 @@ def _of_gateway(gateway: Gateway) -> Iterator[Finding]:
     if not gateway.instances:
         mend = "Start `pinfold gateway run` with its token, or `pinfold gateway remove` it."
         yield Finding(check, "fault", "no instance is reporting", mend)
-    elif not any(problems(instance) or instance.lag for instance in gateway.instances):
+    elif not any(words.problems(instance) or instance.lag for instance in gateway.instances):
         yield Finding(
             check, "ok", f"{output.count(len(gateway.instances), 'instance')}, up to date"
         )
     for instance in gateway.instances:
-        if trouble := problems(instance):
+        if trouble := words.problems(instance):
             mend = "It serves its last good routes meanwhile. Its log has more."
             yield Finding(check, "fault", f"{instance.name}: {trouble}", mend)
         elif instance.lag:

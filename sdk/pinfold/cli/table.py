@@ -30,7 +30,7 @@ class Command(NamedTuple):
 
 
 def _ours(target: str, summary: str, extra: str | None = None) -> Command:
-    return Command(f"pinfold.cli.{target}", summary, extra)
+    return Command(f"pinfold.cli.commands.{target}", summary, extra)
 
 
 def _registry(function: str, summary: str) -> Command:

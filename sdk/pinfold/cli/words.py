@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from pinfold.formats.api import Entry, Planned
+from pinfold.formats.api import Entry, Instance, Planned
 from pinfold.formats.visible import visible
 
 _UNITS = [(86_400, "d"), (3_600, "h"), (60, "min"), (1, "s")]
@@ -44,6 +44,11 @@ def remarks(entry: Entry) -> list[str]:
     if entry.probe_error:
         found.append(f"probe failed: {entry.probe_error}")
     return found
+
+
+def problems(instance: Instance) -> str:
+    refused = (f"refused route/{route}: {why}" for route, why in instance.refused.items())
+    return "; ".join(filter(None, [instance.error, *refused]))
 
 
 def moment(at: datetime | None) -> str | None:

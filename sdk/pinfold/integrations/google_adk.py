@@ -13,7 +13,7 @@ from a2a.client import Client, ClientConfig, ClientFactory
 
 from pinfold.formats.canonical import Json
 from pinfold.integrations import needing
-from pinfold.runtime.a2a_client import TIMEOUT
+from pinfold.runtime.calls.a2a_client import TIMEOUT
 from pinfold.runtime.pin import Pin
 from pinfold.runtime.toolset import PinnedTool, Toolset
 

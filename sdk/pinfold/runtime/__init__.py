@@ -1,1 +1,4 @@
-"""What runs inside an agent or a gateway: following snapshots, and answering from them."""
+"""What runs inside an agent or a gateway: following snapshots, and answering from them.
+
+Users meet `registry`, `pin` and `toolset`. Behind them are `following`, `lookups` and `calls`.
+"""

@@ -15,10 +15,10 @@ from pinfold.errors import (
 from pinfold.formats.names import permits
 from pinfold.formats.records import revocation_key
 from pinfold.formats.snapshot import Snapshot
-from pinfold.runtime.catalog import Answer, Catalog, withheld
 from pinfold.runtime.exported import Exported
 from pinfold.runtime.feed import Feed
-from pinfold.runtime.guard import mismatch, name_set
+from pinfold.runtime.lookups.catalog import Answer, Catalog, withheld
+from pinfold.runtime.lookups.guard import mismatch, name_set
 from pinfold.runtime.route import Route
 from pinfold.runtime.waiting import in_thread
 
@@ -200,7 +200,7 @@ class Pin:
             return {"Authorization": f"Bearer {self._feed.token}", **route.headers}
 
         def connect() -> "Client":  # the import and the TLS set-up both block
-            from pinfold.runtime.a2a_client import connect
+            from pinfold.runtime.calls.a2a_client import connect
 
             return connect(answer.proven.card(), route, admit, config, list(interceptors))
 

@@ -17,15 +17,15 @@ from pinfold.errors import (
 from pinfold.formats.keys import PublicKey
 from pinfold.formats.snapshot import Snapshot
 from pinfold.runtime import settings
-from pinfold.runtime.archive import HISTORY
 from pinfold.runtime.cache import DiskCache, SnapshotCache
-from pinfold.runtime.catalog import Catalog
 from pinfold.runtime.exported import Exported
 from pinfold.runtime.feed import Feed
-from pinfold.runtime.follower import Follower
-from pinfold.runtime.guard import Guard
+from pinfold.runtime.following.archive import HISTORY
+from pinfold.runtime.following.follower import Follower
+from pinfold.runtime.following.poller import LONG_POLL
+from pinfold.runtime.lookups.catalog import Catalog
+from pinfold.runtime.lookups.guard import Guard
 from pinfold.runtime.pin import Pin
-from pinfold.runtime.poller import LONG_POLL
 
 if TYPE_CHECKING:
     from a2a.types import AgentCard

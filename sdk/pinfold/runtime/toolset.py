@@ -25,9 +25,9 @@ from pinfold.formats.canonical import Json
 from pinfold.formats.entries import Tool
 from pinfold.formats.limits import TOOL_CALL_BYTES, size_text
 from pinfold.formats.tools import ArgumentChecker, argument_checker
-from pinfold.runtime.channel import Channel
+from pinfold.runtime.calls.channel import Channel
+from pinfold.runtime.calls.tool_names import model_name
 from pinfold.runtime.route import Route
-from pinfold.runtime.tool_names import model_name
 
 # A bearer token for the gateway, such as an end user's, or a function that gives one for each call.
 Credential = str | Callable[[], str | Awaitable[str]]

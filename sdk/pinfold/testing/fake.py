@@ -18,8 +18,8 @@ from pinfold.formats.records import CardRecord, RouteRecord
 from pinfold.formats.snapshot import Snapshot, Update
 from pinfold.formats.tools import check_definition
 from pinfold.formats.verifier import GapError, Verifier
-from pinfold.runtime.channel import Channel
-from pinfold.runtime.guard import Guard
+from pinfold.runtime.calls.channel import Channel
+from pinfold.runtime.lookups.guard import Guard
 from pinfold.runtime.pin import Pin
 from pinfold.runtime.registry import TIMEOUT, Registry
 from pinfold.runtime.route import Route

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from pinfold.formats.snapshot import ALL_VIEWS
 from pinfold.runtime.cache import DiskCache
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold.testing.publisher import Publisher
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets

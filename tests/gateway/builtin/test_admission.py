@@ -11,7 +11,7 @@ from pinfold.formats.records import Revocation
 from pinfold.formats.snapshot import ALL_VIEWS
 from pinfold.formats.tokens import new_token, token_hash
 from pinfold.runtime.cache import DiskCache
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.gateway.builtin import Proxy
 from tests.gateway.builtin.rig import backend, call, rpc
 from tests.support import eventually_async, free_port

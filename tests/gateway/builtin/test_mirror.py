@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pinfold.formats.salvage import salvage_token
 from pinfold.formats.snapshot import ALL_VIEWS, Poll, Update
 from pinfold.runtime.cache import DiskCache
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from tests.support import eventually_async, free_port
 
 UPSTREAM = "https://hidden.test/mcp"

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from pinfold.formats.limits import KIB, TOOL_CALL_BYTES
 from pinfold.formats.mcp import PIN_REVISION_HEADER
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.gateway.builtin.core import oauth
 from pinfold_reconciler.gateway.builtin.core.callers import Caller
 from pinfold_reconciler.gateway.builtin.core.decision import decide

@@ -14,7 +14,7 @@ from pinfold.formats.limits import KIB
 from pinfold.formats.mcp import REFUSAL_HEADER
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.tokens import token_hash
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.gateway.builtin.calls import Calls
 from pinfold_reconciler.gateway.builtin.core import oauth
 from pinfold_reconciler.gateway.builtin.core.decision import parse_target

@@ -5,7 +5,7 @@ from functools import cache
 
 import structlog
 
-from pinfold.runtime.follower import Follower
+from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.gateway.builtin.core.callers import Caller
 from pinfold_reconciler.gateway.builtin.core.decision import reconsider
 from pinfold_reconciler.gateway.builtin.core.denials import Denials

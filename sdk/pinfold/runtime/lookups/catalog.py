@@ -32,11 +32,11 @@ from pinfold.formats.records import (
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.versions import matcher
 from pinfold.formats.views import Record, Shard, subject_of
-from pinfold.runtime import search
-from pinfold.runtime.guard import Guard
-from pinfold.runtime.proof import Proven, prove, trusted_keys
+from pinfold.runtime.lookups import search
+from pinfold.runtime.lookups.guard import Guard
+from pinfold.runtime.lookups.proof import Proven, prove, trusted_keys
+from pinfold.runtime.lookups.search import Listed
 from pinfold.runtime.route import Route
-from pinfold.runtime.search import Listed
 
 T = TypeVar("T", bound=Struct)
 

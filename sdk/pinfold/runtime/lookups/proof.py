@@ -14,7 +14,7 @@ from pinfold.formats.limits import ROUTE_BYTES
 from pinfold.formats.names import permits
 from pinfold.formats.records import CardRecord, KeyRecord, publisher_key, read
 from pinfold.formats.views import Record, View
-from pinfold.runtime.search import Listed
+from pinfold.runtime.lookups.search import Listed
 
 if TYPE_CHECKING:
     from collections.abc import Callable

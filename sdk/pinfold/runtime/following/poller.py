@@ -19,7 +19,7 @@ from pinfold.formats.snapshot import Poll, Snapshot, Update
 from pinfold.formats.verifier import GapError, RollbackError, Verifier
 from pinfold.formats.views import SHARDS
 from pinfold.formats.visible import visible
-from pinfold.runtime.link import Link
+from pinfold.runtime.following.link import Link
 from pinfold.runtime.waiting import Signal, in_thread
 
 log = logging.getLogger("pinfold")

@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from pinfold.cli import output, words
-from pinfold.cli.look import show_card
+from pinfold.cli.commands.look import show_card
 from pinfold.cli.options import AsJson
 from pinfold.errors import NotFoundError
 from pinfold.runtime.registry import Registry

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.verifier import Verifier
-from pinfold.runtime.archive import Archive
+from pinfold.runtime.following.archive import Archive
 from pinfold.runtime.waiting import Signal, in_thread
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 from pinfold.cli import output, words
 from pinfold.cli.client import Client
 from pinfold.cli.options import AsJson
-from pinfold.formats.api import Instance, Status
+from pinfold.formats.api import Status
 
 
 def status(*, json: AsJson = False) -> None:
@@ -46,13 +46,8 @@ def status(*, json: AsJson = False) -> None:
                 i.revision,
                 i.lag,
                 words.ago(i.seen_at, found.now),
-                problems(i),
+                words.problems(i),
             )
             for i in gateway.instances
         ] or [(gateway.name, None, None, None, None, None, "no instance is reporting")]
     output.table(["gateway", "instance", "kind", "revision", "lag", "seen", "problems"], rows)
-
-
-def problems(instance: Instance) -> str:
-    refused = (f"refused route/{route}: {why}" for route, why in instance.refused.items())
-    return "; ".join(filter(None, [instance.error, *refused]))

@@ -7,9 +7,9 @@ from cyclopts import Group, Parameter
 
 from pinfold.cli import output
 from pinfold.cli.client import Client
+from pinfold.cli.commands.submit import show_submitted
 from pinfold.cli.options import AsJson, Count, mapping, pairs, read_input, seconds
 from pinfold.cli.output import UsageError
-from pinfold.cli.submit import show_submitted
 from pinfold.errors import InvalidInputError
 from pinfold.formats.api import Entry, RouteSubmission
 from pinfold.formats.canonical import Json, structure

@@ -12,11 +12,11 @@ from pinfold.formats.seams import check_seam
 from pinfold.formats.snapshot import SDK_VIEWS, Snapshot, Update, ViewName
 from pinfold.formats.verifier import RollbackError, Verifier, revocations_beyond
 from pinfold.runtime import settings
-from pinfold.runtime.archive import Archive
 from pinfold.runtime.cache import SnapshotCache
-from pinfold.runtime.keeper import Keeper
-from pinfold.runtime.link import Link
-from pinfold.runtime.poller import LONG_POLL, Poller
+from pinfold.runtime.following.archive import Archive
+from pinfold.runtime.following.keeper import Keeper
+from pinfold.runtime.following.link import Link
+from pinfold.runtime.following.poller import LONG_POLL, Poller
 from pinfold.runtime.waiting import Signal, in_thread
 
 T = TypeVar("T")

@@ -14,8 +14,8 @@ from pinfold.errors import PinfoldError, ToolCallError
 from pinfold.formats import mcp
 from pinfold.formats.canonical import Json
 from pinfold.formats.limits import TOOL_CALL_BYTES
-from pinfold.runtime.breaker import Breaker
-from pinfold.runtime.mcp_client import AnswerError, McpClient, NotSentError, SessionLostError
+from pinfold.runtime.calls.breaker import Breaker
+from pinfold.runtime.calls.mcp_client import AnswerError, McpClient, NotSentError, SessionLostError
 from pinfold.runtime.route import Route
 
 SESSIONS = 256
