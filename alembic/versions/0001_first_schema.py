@@ -92,7 +92,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_entries_draining",
         "entries",
-        ["drains_until"],
+        ["tenant", "drains_until"],
         unique=False,
         postgresql_where=sa.text("drains_until IS NOT NULL"),
         sqlite_where=sa.text("drains_until IS NOT NULL"),

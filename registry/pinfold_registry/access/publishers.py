@@ -1,7 +1,7 @@
 """Publisher keys, each trusted for the names that match its patterns."""
 
 import msgspec
-from sqlalchemy import Connection, Text, cast, insert, select, update
+from sqlalchemy import Connection, Text, bindparam, cast, insert, select, update
 
 from pinfold.errors import ConflictError, NotFoundError, RevokedError
 from pinfold.formats.api import KeyRevoked, KeySubmission, Page, PublisherKey
@@ -19,6 +19,12 @@ from pinfold_registry.storage.paging import Paging
 from pinfold_registry.storage.records import live_keys
 from pinfold_registry.storage.tables import entries, publisher_keys
 
+_TRUSTED = (
+    select(publisher_keys)
+    .where(publisher_keys.c.tenant == bindparam("tenant"), publisher_keys.c.state != "revoked")
+    .order_by(publisher_keys.c.id)
+)
+
 
 def list_keys(connection: Connection, tenant: str, paging: Paging) -> Page[PublisherKey]:
     query = select(publisher_keys).where(publisher_keys.c.tenant == tenant)
@@ -27,10 +33,7 @@ def list_keys(connection: Connection, tenant: str, paging: Paging) -> Page[Publi
 
 def trusted_keys(connection: Connection, tenant: str) -> list[PublisherKey]:
     """Retired keys too: what they signed still verifies."""
-    query = select(publisher_keys).filter_by(tenant=tenant).order_by(publisher_keys.c.id)
-    return shaped(
-        connection.execute(query.where(publisher_keys.c.state != "revoked")), PublisherKey
-    )
+    return shaped(connection.execute(_TRUSTED, {"tenant": tenant}), PublisherKey)
 
 
 def find_key(commit: Commit, key_id: str) -> PublisherKey | None:

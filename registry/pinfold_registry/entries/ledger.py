@@ -36,7 +36,7 @@ class Ledger:
         self._signed_again: set[str] = set()
 
     def load(self, families: Iterable[str]) -> None:
-        wanted = set(families) - self._families.keys()
+        wanted = [key for key in families if key not in self._families]
         found = read_families(self.commit.connection, self.commit.tenant, wanted)
         self._families |= found
         self._served_before += _served(found.values())

@@ -110,7 +110,7 @@ def signed_card(kind: str, content: bytes) -> bytes:
 
 def _card(entry: Version, content: bytes) -> CardRecord:
     document = signed_card(entry.kind, content)
-    card = read_card(msgspec.json.decode(document))
+    card = read_card(msgspec.json.decode(document), fingerprint=entry.content_hash)
     return CardRecord(
         kind=cast(Literal["agent", "peer"], entry.kind),
         name=entry.name,

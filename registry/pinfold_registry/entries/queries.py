@@ -110,7 +110,10 @@ def list_entries(
         query = query.where(entries.c.state == where.state)
     if where.name:
         families = [family_of(kind, where.name) for kind in ("agent", "route")]
-        query = query.where(entries.c.family.in_(families), entries.c.name == where.name)
+        # Asked apart, or SQLite would walk every entry in the page's order.
+        named = select(entries.c.number).filter_by(tenant=tenant, name=where.name)
+        named = named.where(entries.c.family.in_(families)).correlate(None)
+        query = query.where(entries.c.number.in_(named))
     if where.troubled:
         query = query.where(entries.c.state == "approved", text(TROUBLED))
     for label in where.labels:

@@ -1,7 +1,7 @@
 """Submitting entries. To submit the same thing again changes nothing."""
 
 import time
-from functools import cached_property
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -44,16 +44,12 @@ class Publishers:
         self._keys = trusted_keys(connection, tenant)
         self.active = {key.id for key in self._keys if key.state == "active"}
 
-    @cached_property
-    def _parsed(self) -> dict[str, PublicKey]:
-        return {key.id: PublicKey.from_jwk(key.jwk) for key in self._keys}
-
     def verify(self, document: Json) -> Card:
         name = document.get("name")
         if not isinstance(name, str):
             read_card(document)  # says all that is wrong with it
             raise InvalidInputError("the card has no name")
-        keys = [self._parsed[key.id] for key in self._keys if permits(key.names, name)]
+        keys = [_parsed(*key.jwk.items()) for key in self._keys if permits(key.names, name)]
         if not keys:
             read_card(document)
             raise VerificationError(
@@ -61,6 +57,12 @@ class Publishers:
                 "an admin adds one with `pinfold key add FILE --names PATTERN`"
             )
         return verify_card(document, keys, now=time.time())
+
+
+@lru_cache(maxsize=4_096)
+def _parsed(*members: tuple[str, str]) -> PublicKey:
+    """Importing a key costs more than checking a signature with it."""
+    return PublicKey.from_jwk(dict(members))
 
 
 def card_digest(card: Card) -> str:

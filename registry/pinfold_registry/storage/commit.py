@@ -28,6 +28,7 @@ from pinfold_registry.storage.tables import audit, outbox, revisions, roots, ten
 _LOCK = select(tenants).where(tenants.c.name == bindparam("name")).with_for_update(key_share=True)
 _SAVE = update(tenants).where(tenants.c.name == bindparam("tenant"))
 _ROOTS = select(roots.c.envelope).order_by(roots.c.number)
+_NOTIFY = select(func.pg_notify(CHANNEL, bindparam("tenant")))
 
 
 class ForkedError(UnavailableError):
@@ -179,5 +180,5 @@ class Commit:
         row = {"tenant": self.tenant, "created_at": self.now, "payload": payload}
         self.connection.execute(insert(outbox), row)
         if self.connection.dialect.name == "postgresql":
-            self.connection.execute(select(func.pg_notify(CHANNEL, self.tenant)))
+            self.connection.execute(_NOTIFY, {"tenant": self.tenant})
         self.announced = True

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Row, create_engine, event, exc, make_url
 
 from pinfold.errors import InvalidInputError, UnavailableError
 
@@ -85,7 +85,11 @@ def chunks(values: Iterable[T], size: int = 500) -> Iterator[list[T]]:
 
 def shaped(rows: Iterable[Any], shape: type[T]) -> list[T]:
     """Rows as documents, by column name. Seconds become datetimes where the document says so."""
-    return [msgspec.convert(row, shape, strict=False, from_attributes=True) for row in rows]
+    items = list(rows)
+    if items and isinstance(items[0], Row):  # whose attributes are slow to read
+        names = [str(name) for name in items[0]._fields]
+        items = [dict(zip(names, row, strict=True)) for row in items]
+    return [msgspec.convert(item, shape, strict=False, from_attributes=True) for item in items]
 
 
 def _parse_url(text: str) -> URL:

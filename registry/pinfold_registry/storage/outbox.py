@@ -6,13 +6,20 @@ event's first copy always follows the one before it, and the bus or the follower
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import Connection, bindparam, delete, exists, select
 
 from pinfold.formats.canonical import sha256
 from pinfold.formats.limits import KIB
 from pinfold_registry.storage.tables import outbox, tenants
 
 EVENT_BYTES = 960 * KIB  # a NATS message holds 1 MiB, with its headers
+
+_NEXT = (
+    select(outbox.c.id, outbox.c.created_at, outbox.c.payload)
+    .where(outbox.c.tenant == bindparam("tenant"))
+    .order_by(outbox.c.id)
+    .limit(bindparam("limit"))
+)
 
 
 class Event(NamedTuple):
@@ -32,9 +39,7 @@ def waiting_tenants(connection: Connection) -> list[str]:
 
 
 def next_events(connection: Connection, tenant: str, limit: int = 64) -> list[Event]:
-    query = select(outbox.c.id, outbox.c.created_at, outbox.c.payload)
-    query = query.where(outbox.c.tenant == tenant).order_by(outbox.c.id).limit(limit)
-    return [Event(*row) for row in connection.execute(query)]
+    return [Event(*row) for row in connection.execute(_NEXT, {"tenant": tenant, "limit": limit})]
 
 
 def mark_published(connection: Connection, events: list[Event]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, insert, select, update
 
 from pinfold.formats.snapshot import ALL_VIEWS
 from pinfold.formats.views import (
@@ -11,8 +11,6 @@ from pinfold.formats.views import (
     by_shard,
     record_hash,
     shard_hash,
-    shard_of,
-    subject_of,
     view_hash,
 )
 from pinfold_registry.storage.database import chunks
@@ -20,10 +18,12 @@ from pinfold_registry.storage.tables import records, views
 
 ViewChanges = dict[str, dict[str, bytes | None]]
 
-_LIVE = (
-    records.c.tenant == bindparam("owner"),
-    records.c.view == bindparam("name"),
-    records.c.until.is_(None),
+# Built once: making a statement costs more than running it.
+_IN_VIEW = (records.c.tenant == bindparam("owner"), records.c.view == bindparam("name"))
+_LIVE = (*_IN_VIEW, records.c.until.is_(None))
+# Not `_LIVE`, which would draw the planner from the primary key to the index by shard.
+_OF_KEYS = select(records.c.key, records.c.until).where(
+    *_IN_VIEW, records.c.key.in_(bindparam("keys", expanding=True))
 )
 _IN_SHARDS = select(records.c.shard, records.c.key, records.c.hash).where(
     *_LIVE, records.c.shard.in_(bindparam("shards", expanding=True))
@@ -31,6 +31,17 @@ _IN_SHARDS = select(records.c.shard, records.c.key, records.c.hash).where(
 _CLOSE = update(records).where(
     *_LIVE, records.c.shard == bindparam("index"), records.c.key == bindparam("closed")
 )
+_ADD = insert(records)
+
+_SINCE, _UNTIL = records.c.since, records.c.until
+_LOW, _HIGH = bindparam("low", type_=BigInteger), bindparam("high", type_=BigInteger)
+_OWN = select(records.c.view, records.c.key, records.c.body).filter_by(tenant=bindparam("owner"))
+_CAME = _OWN.where(_SINCE > _LOW, _SINCE <= _HIGH, _UNTIL.is_(None) | (_UNTIL > _HIGH))
+_WENT = _OWN.where(_SINCE <= _LOW, _UNTIL > _LOW, _UNTIL <= _HIGH)
+
+_VIEW = (views.c.tenant == bindparam("owner"), views.c.name == bindparam("view"))
+_READ_HASHES = select(views.c.shard_hashes).where(*_VIEW)
+_WRITE_HASHES = update(views).where(*_VIEW)
 
 
 def create_views(connection: Connection, tenant: str) -> None:
@@ -67,44 +78,34 @@ def write_view(
     if closed:
         connection.execute(_CLOSE, closed)
     if added:
-        connection.execute(insert(records), added)
+        connection.execute(_ADD, added)
 
-    this_view = (views.c.tenant == tenant, views.c.name == view)
-    hashes = bytearray(connection.scalars(select(views.c.shard_hashes).where(*this_view)).one())
+    this_view = {"owner": tenant, "view": view}
+    hashes = bytearray(connection.scalars(_READ_HASHES, this_view).one())
     for index in parts:
         hashes[32 * index : 32 * (index + 1)] = shard_hash(shards[index].values())
-    connection.execute(update(views).where(*this_view), {"shard_hashes": bytes(hashes)})
+    connection.execute(_WRITE_HASHES, this_view | {"shard_hashes": bytes(hashes)})
     return real, view_hash([bytes(hashes)])
 
 
 def live_keys(connection: Connection, tenant: str, view: str, keys: list[str]) -> set[str]:
     """Those of the keys that the view holds now."""
-    query = select(records.c.key).where(records.c.tenant == tenant, records.c.view == view)
+    where = {"owner": tenant, "name": view}
     return {
         key
         for chunk in chunks(keys)
-        for key in connection.scalars(
-            query.where(
-                records.c.until.is_(None),
-                records.c.shard.in_({shard_of(subject_of(key)) for key in chunk}),
-                records.c.key.in_(chunk),
-            )
-        )
+        for key, until in connection.execute(_OF_KEYS, where | {"keys": chunk})
+        if until is None
     }
 
 
 def changes_between(connection: Connection, tenant: str, start: int, end: int) -> ViewChanges:
     """What turns the views at revision `start` into those at `end`, which may be the earlier."""
-    low, high = sorted((start, end))
-    since, until = records.c.since, records.c.until
-    came = (since > low) & (since <= high) & (until.is_(None) | (until > high))
-    went = (since <= low) & (until > low) & (until <= high)
-    put, drop = (came, went) if start < end else (went, came)
-
+    span = {"owner": tenant, "low": min(start, end), "high": max(start, end)}
+    put, drop = (_CAME, _WENT) if start < end else (_WENT, _CAME)
     changes: ViewChanges = {name: {} for name in ALL_VIEWS}
-    keys = select(records.c.view, records.c.key).where(records.c.tenant == tenant)
-    for view, key in connection.execute(keys.where(drop)):
+    for view, key, _ in connection.execute(drop, span).all():
         changes[view][key] = None
-    for view, key, body in connection.execute(keys.add_columns(records.c.body).where(put)):
+    for view, key, body in connection.execute(put, span).all():
         changes[view][key] = body
     return changes

@@ -168,7 +168,7 @@ entries = Table(
     Index("ix_entries_kind", "tenant", "kind", "number"),
     Index("ix_entries_state", "tenant", "state", "number"),
     _partial("ix_entries_troubled", "tenant", "state", "number", where=TROUBLED),
-    _partial("ix_entries_draining", "drains_until", where="drains_until IS NOT NULL"),
+    _partial("ix_entries_draining", "tenant", "drains_until", where="drains_until IS NOT NULL"),
     _partial(
         "ix_entries_one_current",
         "tenant",

@@ -213,3 +213,11 @@ def test_limits_hold_for_signing_and_verifying():
     ):
         with pytest.raises(LimitError):
             refused()
+
+
+def test_a_known_fingerprint_does_not_change_how_a_card_is_read():
+    older = minimal(signatures=[foreign_signature(minimal())])
+    for document in (sign_card(full(), signer()), older):
+        card = read_card(document)
+        assert read_card(document, fingerprint=card.fingerprint) == card
+        assert read_card(document, fingerprint="sha256:" + "0" * 64) == card

@@ -50,9 +50,15 @@ def verify_card(document: Any, keys: Iterable[PublicKey], *, now: float) -> Card
     return _card(valid, check)
 
 
-def read_card(document: Any) -> Card:
-    """A card that nobody vouches for, such as a peer's. Its signatures are kept, unchecked."""
+def read_card(document: Any, *, fingerprint: str | None = None) -> Card:
+    """A card that nobody vouches for, such as a peer's. Its signatures are kept, unchecked.
+
+    Give the `fingerprint` of one that was checked before: if it is its own content, as most are,
+    it need not be converted again.
+    """
     body = without_signatures(document)
+    if fingerprint and sha256(card_bytes(body)) == fingerprint:
+        return Card(document, body, fingerprint)
     # Only its owner could add a version, and a peer's entry is counted anyway.
     content, _ = convert_card(body | {"version": body.get("version") or "0"})
     members = [signature.member for signature in readable_signatures(document)]
