@@ -1,6 +1,7 @@
 """Runs a long-lived process until it is asked to stop."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -29,12 +30,20 @@ def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    _tune_interpreter()
     if sys.platform == "win32":
         asyncio.run(supervise())
     else:
         import uvloop
 
         uvloop.run(supervise())
+
+
+def _tune_interpreter() -> None:
+    """Python's defaults suit a script. A server's heap is large, and nearly all of it stays."""
+    gc.freeze()  # the modules, which every full collection would walk again
+    gc.set_threshold(50_000)  # from 700: a burst of requests then ends before it is collected
+    sys.setswitchinterval(0.001)  # from 5 ms, which a busy thread adds to each step of the others
 
 
 def abandon_stuck_threads() -> None:
