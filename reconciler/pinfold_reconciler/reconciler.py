@@ -59,8 +59,7 @@ async def run_reconciler(
             await enter(_serving_health(host, port, obstacle))
         if not nats_url:
             log.warning("PINFOLD_NATS_URL is not set, so nothing is pushed: gateways must poll")
-        await wait_for_database(store.database)
-        await store.read(check_signing, store.keyring)
+        await wait_for_database(store.database, lambda db: check_signing(db, store.keyring))
         relay = await enter(reconciling(store, bus, outbound, probe_interval))
         log.info("reconciling", probe_interval=probe_interval)
         await asyncio.Future()

@@ -215,8 +215,7 @@ def serve(*, host: str = "127.0.0.1", port: int = DEFAULT_PORT) -> None:
     from pinfold_registry.web.server import serving
 
     async def run(store: "Store") -> None:
-        await wait_for_database(store.database)
-        await store.read(check_signing, store.keyring)
+        await wait_for_database(store.database, lambda db: check_signing(db, store.keyring))
         async with (
             Outbound(LocalSecrets.from_env()) as outbound,
             serving(store, outbound, host=host, port=port) as url,

@@ -1,6 +1,7 @@
 """Migrating the database, and checking that it has been."""
 
 import asyncio
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,11 +32,19 @@ def check_schema(database: Database) -> None:
         )
 
 
-async def wait_for_database(database: Database) -> None:
-    """Wait for as long as the database is down, and then check its schema."""
+async def wait_for_database(
+    database: Database, check: Callable[[Connection], None] = lambda _: None
+) -> None:
+    """Wait for as long as the database is down, and then check its schema and run `check`."""
+
+    def inspect_it() -> None:
+        check_schema(database)
+        with database.reading() as connection:
+            check(connection)
+
     for attempt in count():
         try:
-            await asyncio.to_thread(check_schema, database)
+            await asyncio.to_thread(inspect_it)
             return
         except DatabaseDownError as error:
             if not database.is_postgres:
