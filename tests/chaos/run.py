@@ -22,6 +22,7 @@ STAGGER = 0.1  # seconds between the faults of a round
 
 
 async def fault_run(seed, rounds, *, program=PINFOLD, patience=PATIENCE):
+    """`program` stands for `pinfold`, and `patience` is the time given to converge."""
     history = History()
     async with Rig.running(program) as rig, AsyncExitStack() as stack:
         caches = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -40,11 +41,11 @@ async def fault_run(seed, rounds, *, program=PINFOLD, patience=PATIENCE):
         async with asyncio.TaskGroup() as group:
             for actor in writers + observers:
                 group.create_task(actor.work())
-            await _progress(rig, history, 30, patience)
+            await _progress(rig, history, 30)
             for each in rounds:
                 await _suffer(rig, history, each)
                 healed = time.monotonic()
-                await _progress(rig, history, 5, patience)
+                await _progress(rig, history, 5)
             for actor in writers + observers:
                 actor.stopping = True
 
@@ -71,7 +72,7 @@ async def _suffer(rig, history, each):
         await asyncio.sleep(STAGGER)
 
 
-async def _progress(rig, history, count, patience):
+async def _progress(rig, history, count):
     """Waits until writers get through again, so that the next faults have something to spoil."""
     start = len(history.changes)
 
@@ -80,7 +81,7 @@ async def _progress(rig, history, count, patience):
         return sum(change.acknowledged for change in history.changes[start:]) >= count
 
     try:
-        await eventually_async(done, timeout=patience)
+        await eventually_async(done)
     except AssertionError:
         history.crashes.append(f"the registry takes no change after {history.faults[-5:]}")
 

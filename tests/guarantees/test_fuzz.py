@@ -17,7 +17,7 @@ from pinfold.errors import PinfoldError
 from pinfold.formats import mcp
 from pinfold.formats.entries import Tool
 from pinfold.formats.keys import PublicKey, generate_key
-from pinfold.formats.names import parse_ref
+from pinfold.formats.names import Ref
 from pinfold.formats.problems import from_response
 from pinfold.formats.salvage import may_salvage
 from pinfold.formats.tools import argument_checker, check_definition, read_tool_list, same_schemas
@@ -136,7 +136,7 @@ def test_a_public_key(algorithm, damage):
 @example("9" * 5_000)
 def test_a_reference_or_a_version_range(text):
     with suppress(PinfoldError):
-        parse_ref(text)
+        Ref.readings(text)
     with suppress(PinfoldError):
         assert matcher(text)("1.0.0") in (True, False)
 
