@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import structlog
 
 from pinfold.errors import PinfoldError, UnavailableError
-from pinfold.formats.plan import Gateway, Plan, own_gateway
+from pinfold.formats.plan import Gateway, Plan
 from pinfold.formats.seams import check_seam
+from pinfold.formats.served import own_gateway
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.tokens import token_hash
 from pinfold.runtime.following.follower import Follower

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pinfold.errors import PinfoldError
 from pinfold.formats import records
 from pinfold.formats.entries import selects
-from pinfold.formats.plan import policy_of
 from pinfold.formats.records import BackendRecord, GatewayRecord
+from pinfold.formats.served import policy_of
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.views import View
 from pinfold_registry.outbound.addresses import check_route
@@ -40,8 +40,9 @@ class Vetting:
         if (policy, gateway) != self._rules:
             changed.update(record.key for record in view)
         secrets = set()
-        for count, key in enumerate(sorted(k for k in changed if k.startswith("route/")), 1):
-            ref = key.removeprefix("route/")
+        routes = sorted(key for key in changed if key.startswith(records.ROUTES))
+        for count, key in enumerate(routes, 1):
+            ref = key.removeprefix(records.ROUTES)
             self._forget(ref)
             try:
                 if gateway and (record := view.get(key)):

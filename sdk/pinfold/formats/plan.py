@@ -12,6 +12,7 @@ from pinfold.formats import records
 from pinfold.formats.entries import selects
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import BackendRecord, CallerRecord, GatewayRecord, revocation_key
+from pinfold.formats.served import is_agent_revoked, policy_of
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.views import Record
 
@@ -38,13 +39,13 @@ class Plan:
     @cached_property
     def routes(self) -> Mapping[str, BackendRecord]:
         """By `name@version`: each current or draining version that is ours to serve."""
-        ours = filter(self._serves, self._all("route/", _backend))
+        ours = filter(self._serves, self._all(records.ROUTES, _backend))
         by_ref = {f"{route.name}@{route.version}": route for route in ours}
         return {ref: by_ref[ref] for ref in sorted(by_ref)}
 
     @cached_property
     def callers(self) -> Sequence[CallerRecord]:
-        live = filter(self._admits, self._all("caller/", _caller))
+        live = filter(self._admits, self._all(records.CALLERS, _caller))
         return sorted(live, key=lambda caller: caller.hash)
 
     def _serves(self, route: BackendRecord) -> bool:
@@ -88,29 +89,6 @@ class Gateway(Protocol):
 
     async def drift(self) -> Sequence[str]:
         """Read back what is really served, and say how it differs from what was last applied."""
-
-
-def policy_of(snapshot: Snapshot) -> Policy:
-    record = snapshot.views["gateway"].get(records.POLICY)
-    return records.read(record, Policy) if record else Policy()
-
-
-def own_gateway(snapshot: Snapshot, token_hash: str) -> GatewayRecord | None:
-    record = snapshot.views["gateway"].get(records.own_gateway_key(token_hash))
-    if record is None or snapshot.is_revoked(revocation_key("token", token_hash)):
-        return None
-    return records.read(record, GatewayRecord)
-
-
-def is_agent_revoked(snapshot: Snapshot, agent: str) -> bool:
-    """Whether a version of the agent was revoked, and no approved one is left."""
-    for record in snapshot.views["runtime"].group(f"agent/{agent}"):
-        card = records.read(record, records.CardRecord)
-        if not snapshot.is_revoked(revocation_key(card.kind, agent, card.digest)):
-            return False
-    prefixes = tuple(revocation_key(kind, agent) for kind in ("agent", "peer"))
-    held = any(snapshot.views["gateway"].group(prefix.removesuffix("@")) for prefix in prefixes)
-    return held or any(key.startswith(prefixes) for key in snapshot.remembered)
 
 
 def _backend(record: Record) -> BackendRecord:

@@ -3,6 +3,8 @@
 Readers ignore fields and keys that they do not know, so a later release can add both.
 """
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Literal, TypeVar
 
 import msgspec
@@ -17,19 +19,25 @@ T = TypeVar("T", bound=Struct)
 
 GATEWAYS = "gateway"  # the subject of every GatewayRecord
 POLICY = "policy@"  # the key of the tenant's Policy, in the gateway view
+
+# One of these and a name make a subject, under which `View.group` finds each version.
+CARDS = "agent/"  # of peers too
+ROUTES = "route/"
+CARRIERS = "carrier/"
+CALLERS = "caller/"
 REVOKED = "revoked/"
 
 
 def card_key(name: str, version: str) -> str:
-    return f"agent/{name}@{version}"
+    return f"{CARDS}{name}@{version}"
 
 
 def route_key(name: str, version: str) -> str:
-    return f"route/{name}@{version}"
+    return f"{ROUTES}{name}@{version}"
 
 
 def carrier_key(agent: str, route: str) -> str:
-    return f"carrier/{agent}@{route}"
+    return f"{CARRIERS}{agent}@{route}"
 
 
 def publisher_key(key_id: str) -> str:
@@ -46,12 +54,16 @@ def own_gateway_key(token_hash: str) -> str:
 
 
 def caller_key(token_hash: str) -> str:
-    return f"caller/{token_hash}@"
+    return f"{CALLERS}{token_hash}@"
+
+
+def revocation_subject(kind: str, name: str) -> str:
+    return f"{REVOKED}{kind}/{name}"
 
 
 def revocation_key(kind: str, name: str, digest: str = "") -> str:
     """An entry is named with its digest; a key by its id, and a token by its hash, alone."""
-    return f"{REVOKED}{kind}/{name}@{digest}"
+    return f"{revocation_subject(kind, name)}@{digest}"
 
 
 class CardRecord(Struct, frozen=True, kw_only=True):
@@ -67,6 +79,10 @@ class CardRecord(Struct, frozen=True, kw_only=True):
     skills: tuple[str, ...]
     tags: tuple[str, ...]
     card: Raw  # as signed, and only what the signatures cover
+
+    @property
+    def revocation(self) -> str:
+        return revocation_key(self.kind, self.name, self.digest)
 
 
 class KeyRecord(Struct, frozen=True):
@@ -166,3 +182,10 @@ def read(record: Record, shape: type[T]) -> T:
         return msgspec.json.decode(record.body, type=shape)
     except (ValueError, RecursionError) as error:
         raise VerificationError(f"the record {record.key!r} is malformed: {error}") from None
+
+
+def readable(records: Iterable[Record], shape: type[T]) -> Iterator[T]:
+    """Leaves out those that are malformed."""
+    for record in records:
+        with suppress(VerificationError):
+            yield read(record, shape)

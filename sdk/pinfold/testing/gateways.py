@@ -10,10 +10,11 @@ from msgspec import to_builtins
 
 from pinfold.formats import records
 from pinfold.formats.entries import RouteSpec, Tool, entry_digest
-from pinfold.formats.plan import Gateway, Plan, own_gateway
+from pinfold.formats.plan import Gateway, Plan
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import BackendRecord, CallerRecord, GatewayRecord, Revocation
 from pinfold.formats.seams import check_seam
+from pinfold.formats.served import own_gateway
 from pinfold.formats.tokens import new_token, token_hash
 from pinfold.testing.publisher import Publisher
 

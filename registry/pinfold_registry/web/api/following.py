@@ -6,10 +6,11 @@ from pinfold.formats.canonical import Json
 from pinfold.formats.limits import MIB
 from pinfold.formats.names import Text, permits
 from pinfold.formats.records import revocation_key
+from pinfold.formats.served import cards_of, fitting
 from pinfold.formats.snapshot import Poll, Update
 from pinfold.formats.tokens import token_hash
+from pinfold.formats.versions import version_key
 from pinfold_registry.access.gateways import store_report
-from pinfold_registry.snapshots.served import served_card
 from pinfold_registry.web.operations import operation
 from pinfold_registry.web.queries import CardQuery
 from pinfold_registry.web.services import Call, bearer_token
@@ -25,7 +26,9 @@ async def identity(call: Call) -> Identity:
 async def get_card(call: Call, name: Text, query: CardQuery) -> bytes:
     """The signed card of the highest approved version, or of the highest that `version` fits."""
     snapshot = (await call.feed.as_of(call.revision_id)).snapshot
-    card = served_card(snapshot, name, query.version) if permits(call.actor.names, name) else None
+    cards = cards_of(snapshot, name) if permits(call.actor.names, name) else []
+    fitting_cards = filter(fitting(query.version), cards)
+    card = max(fitting_cards, key=lambda card: version_key(card.card_version), default=None)
     if card is None:
         raise NotFoundError(f"no approved agent is named {name!r}")
     return bytes(card.card)

@@ -16,10 +16,10 @@ from sqlalchemy import Connection, func, select
 
 from pinfold.errors import NotFoundError
 from pinfold.formats.canonical import Json
-from pinfold.formats.entries import selects
 from pinfold.formats.names import Text, permits
-from pinfold.formats.records import GATEWAYS, GatewayRecord, read, route_key
-from pinfold.formats.views import Shard, View, subject_of
+from pinfold.formats.records import ROUTES, GatewayRecord, read
+from pinfold.formats.served import gateway_for, gateways_of
+from pinfold.formats.views import Shard, View
 from pinfold_registry.storage.audit import Act
 from pinfold_registry.storage.paging import MAX_LIMIT
 from pinfold_registry.storage.tables import audit
@@ -29,7 +29,6 @@ from pinfold_registry.web.services import Call
 SCHEMA = "https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json"
 DESCRIPTION_LENGTH = 100
 
-_ROUTES = subject_of(route_key("", ""))
 _BY_NAME = attrgetter("route.name")
 _AUTHORIZATION: Json = {
     "name": "Authorization",
@@ -140,19 +139,18 @@ async def _served(call: Call) -> list[_Served]:
 
 def _at_gateways(view: View) -> list[_Served]:
     """By name, leaving out the routes that no gateway serves."""
-    records = sorted(view.group(GATEWAYS), key=attrgetter("key"))
-    gateways = [read(record, GatewayRecord) for record in records]
+    gateways = gateways_of(view)
     served = (
         _Served(route, gateway)
         for shard in view.shards
         for route in shard.derive(_mcp_routes)
-        for gateway in [g for g in gateways if selects(g.selector, route.labels)][:1]
+        if (gateway := gateway_for(route.labels, gateways))
     )
     return sorted(served, key=_BY_NAME)
 
 
 def _mcp_routes(shard: Shard) -> list[_Route]:
-    routes = (read(r, _Route) for key, r in shard.records.items() if key.startswith(_ROUTES))
+    routes = (read(r, _Route) for key, r in shard.records.items() if key.startswith(ROUTES))
     return [route for route in routes if route.protocol == "mcp"]
 
 

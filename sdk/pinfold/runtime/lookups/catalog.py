@@ -4,9 +4,6 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
-
-from msgspec import Struct
 
 from pinfold.errors import (
     NotFoundError,
@@ -15,33 +12,30 @@ from pinfold.errors import (
     RevokedError,
     VerificationError,
 )
-from pinfold.formats.entries import selects
 from pinfold.formats.keys import PublicKey
 from pinfold.formats.names import permits
 from pinfold.formats.records import (
-    GATEWAYS,
+    CARRIERS,
+    ROUTES,
     CarrierRecord,
-    GatewayRecord,
     Revocation,
     RouteRecord,
-    carrier_key,
     read,
+    readable,
     revocation_key,
-    route_key,
+    revocation_subject,
 )
+from pinfold.formats.served import fitting, gateway_for, gateways_of
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.versions import matcher
-from pinfold.formats.views import Record, Shard, subject_of
+from pinfold.formats.views import Shard, subject_of
 from pinfold.runtime.lookups import search
 from pinfold.runtime.lookups.guard import Guard
 from pinfold.runtime.lookups.proof import Proven, prove, trusted_keys
 from pinfold.runtime.lookups.search import Listed
 from pinfold.runtime.route import Route
 
-T = TypeVar("T", bound=Struct)
-
 MEMO_SIZE = 200_000  # questions, whose number is up to the caller
-_ROUTES = subject_of(route_key("", ""))
 
 
 @dataclass(slots=True)
@@ -64,9 +58,9 @@ class Catalog:
     def resolve(self, name: str, version: str | None, now: float) -> Answer:
         if self.guard.agents is not None and not permits(self.guard.agents, name):
             raise withheld("agent", name)
-        fits = _fits(version)
+        fits = fitting(version)
         versions = search.versions_of(self._view, [name])
-        for listed in filter(fits, versions):
+        for listed in (each for each in versions if fits(each.entry)):
             return self._memo((name, version), self._vet(listed, now))
         if not versions and search.has_records(self._view, name):
             raise VerificationError(f"the record of {name!r} is malformed")
@@ -102,7 +96,7 @@ class Catalog:
     def candidates(
         self, skill: str | None, tag: str | None, version: str | None, within: frozenset[str] | None
     ) -> Iterator[Listed]:
-        fits, patterns = _fits(version), self.guard.agents
+        fits, patterns = fitting(version), self.guard.agents
         if within is None and patterns is not None and not any("*" in p for p in patterns):
             within = patterns
         found: Iterable[Listed]
@@ -119,7 +113,7 @@ class Catalog:
             for listed in found
             if (skill is None or skill in listed.entry.skills)
             and (tag is None or tag in listed.entry.tags)
-            and fits(listed)
+            and fits(listed.entry)
             and (patterns is None or permits(patterns, listed.entry.name))
         )
 
@@ -140,7 +134,7 @@ class Catalog:
     def check(self, answer: Answer, live: Snapshot, now: float) -> None:
         """Raise if the live snapshot revokes the answer, or every key that vouches for it."""
         entry = answer.listed.entry
-        if live.is_revoked(revocation_key(entry.kind, entry.name, entry.digest)):
+        if live.is_revoked(entry.revocation):
             raise RevokedError(f"{entry.kind}/{entry.name}@{entry.version} was revoked")
         if any(_is_revoked_key(live, signer) for signer in answer.proven.signers):
             # Rotation leaves the same card in the live view, under another key.
@@ -153,7 +147,7 @@ class Catalog:
 
     def route(self, name: str, *, agent: str | None = None) -> Route:
         """The route of that name; with `agent`, only if it carries that agent."""
-        records = self._view.group(_ROUTES + name)
+        records = self._view.group(ROUTES + name)
         if not records:
             if self._was_revoked(("route",), name, None, any_version=True):
                 raise RevokedError(f"the route {name!r} was revoked")
@@ -161,8 +155,7 @@ class Catalog:
         route = read(records[0], RouteRecord)  # afresh, so that the tools are the caller's own
         if route.name != name or (agent is not None and route.agent != agent):
             raise NotFoundError(f"the route {name!r} does not carry {agent or name!r}")
-        gateways = sorted(_readable(self._view.group(GATEWAYS), GatewayRecord), key=_name)
-        gateway = next((g for g in gateways if selects(g.selector, route.labels)), None)
+        gateway = gateway_for(route.labels, gateways_of(self._view))
         if gateway is None:
             raise NotFoundError(f"no gateway serves the route {name!r}: see `pinfold gateway add`")
         self.guard.check_endpoints(name, [gateway.url])
@@ -183,7 +176,7 @@ class Catalog:
 
     def carriers(self, agent: str) -> list[str]:
         """The routes that carry or carried the agent. A malformed record raises: no way round."""
-        records = self._view.group(subject_of(carrier_key(agent, "")))
+        records = self._view.group(CARRIERS + agent)
         return sorted(read(record, CarrierRecord).route for record in records)
 
     def _vet(self, listed: Listed, now: float) -> Answer:
@@ -216,10 +209,10 @@ class Catalog:
     def _was_revoked(
         self, kinds: Iterable[str], name: str, version: str | None, *, any_version: bool
     ) -> bool:
-        subjects = [subject_of(revocation_key(kind, name)) for kind in kinds]
+        subjects = [revocation_subject(kind, name) for kind in kinds]
         records = [record for subject in subjects for record in self._view.group(subject)]
         if version is not None:
-            agents = (r for r in _readable(records, Revocation) if r.kind == "agent")
+            agents = (r for r in readable(records, Revocation) if r.kind == "agent")
             return any(map(matcher(version), (revocation.version for revocation in agents)))
         remembered = (subject_of(key) in subjects for key in self.snapshot.remembered)
         return any_version and (bool(records) or any(remembered))
@@ -236,28 +229,10 @@ def withheld(kind: str, name: str) -> NotPermittedError:
     return NotPermittedError(f"the {kind} {name!r} is not among those that this caller may use")
 
 
-def _fits(version: str | None) -> Callable[[Listed], bool]:
-    matches = matcher(version)
-    # A peer has one card, and calls it what it likes.
-    return lambda listed: (
-        (version is None and listed.entry.kind == "peer") or matches(listed.entry.card_version)
-    )
-
-
 def _is_revoked_key(live: Snapshot, key_id: str) -> bool:
     return live.is_revoked(revocation_key("key", key_id))
 
 
-def _readable(records: Iterable[Record], shape: type[T]) -> Iterator[T]:
-    for record in records:
-        with suppress(VerificationError):
-            yield read(record, shape)
-
-
-def _name(gateway: GatewayRecord) -> str:
-    return gateway.name
-
-
 def _route_names(shard: Shard) -> list[str]:
-    keys = (key for key in shard.records if key.startswith(_ROUTES))
-    return [subject_of(key).removeprefix(_ROUTES) for key in keys]
+    keys = (key for key in shard.records if key.startswith(ROUTES))
+    return [subject_of(key).removeprefix(ROUTES) for key in keys]

@@ -8,11 +8,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pinfold.errors import InvalidInputError, VerificationError
-from pinfold.formats.records import CardRecord, card_key, read
+from pinfold.formats.records import CARDS, CardRecord, read
 from pinfold.formats.versions import version_key
 from pinfold.formats.views import Record, Shard, View, subject_of
 
-_AGENTS = subject_of(card_key("", ""))
 _INVERTED = bytes(reversed(range(256)))
 _rank = attrgetter("rank")
 
@@ -24,12 +23,12 @@ class Listed(NamedTuple):
 
 
 def versions_of(view: View, names: Iterable[str]) -> list[Listed]:
-    records = (record for name in names for record in view.group(_AGENTS + name))
+    records = (record for name in names for record in view.group(CARDS + name))
     return sorted(_readable(records), key=_rank, reverse=True)
 
 
 def has_records(view: View, name: str) -> bool:
-    return bool(view.group(_AGENTS + name))
+    return bool(view.group(CARDS + name))
 
 
 def everything(view: View) -> Iterator[Listed]:
@@ -49,7 +48,7 @@ def _merged(rankings: Iterable[list[Listed] | None]) -> Iterator[Listed]:
 
 
 def _ranked(shard: Shard) -> list[Listed]:
-    cards = (record for key, record in shard.records.items() if key.startswith(_AGENTS))
+    cards = (record for key, record in shard.records.items() if key.startswith(CARDS))
     return sorted(_readable(cards), key=_rank, reverse=True)
 
 
@@ -75,7 +74,7 @@ def _listed(record: Record) -> Listed | None:
         version = version_key(entry.card_version)
     except (VerificationError, InvalidInputError):
         return None
-    if subject_of(record.key) != _AGENTS + entry.name:
+    if subject_of(record.key) != CARDS + entry.name:
         return None
     first_name_highest = entry.name.encode().translate(_INVERTED) + b"\xff"
     return Listed((version, first_name_highest), entry, record)

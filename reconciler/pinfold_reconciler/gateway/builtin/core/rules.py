@@ -10,9 +10,9 @@ from pinfold.errors import VerificationError
 from pinfold.formats import records
 from pinfold.formats.entries import selects
 from pinfold.formats.names import permits
-from pinfold.formats.plan import is_agent_revoked, own_gateway, policy_of
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import CallerRecord, CardRecord, GatewayRecord, Revocation
+from pinfold.formats.served import cards_of, is_agent_revoked, own_gateway, policy_of
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.versions import is_prerelease, version_key
 from pinfold.formats.views import Record
@@ -115,7 +115,8 @@ class Rules:
 
     def card(self, route: Route) -> CardRecord:
         """The highest approved card of the agent that the route carries."""
-        cards = self._cards(route.spec.agent or "")
+        with _reading("agent"):
+            cards = cards_of(self.snapshot, route.spec.agent or "")
         if not cards:
             raise Refusal(Reason.unknown_route, f"the agent of {route.ref} has no approved card")
         return max(cards, key=lambda c: (not is_prerelease(c.version), version_key(c.version)))
@@ -134,7 +135,7 @@ class Rules:
 
     def _current(self, name: str) -> Route | None:
         malformed = None
-        for record in self._view.group(f"route/{name}"):
+        for record in self._view.group(records.ROUTES + name):
             try:
                 if (route := record.derive(_route)).is_current:
                     return route
@@ -147,16 +148,11 @@ class Rules:
     def _missing(self, name: str, version: str | None) -> Refusal:
         ref = f"{name}@{version}" if version else name
         with _reading("route"):
-            held = self._view.group(f"{records.REVOKED}route/{name}")
+            held = self._view.group(records.revocation_subject("route", name))
             revoked = {records.read(record, Revocation).version for record in held}
         if version in revoked or (revoked and not version):
             return Refusal(Reason.revoked_route, f"{ref} was revoked")
         return Refusal(Reason.unknown_route, f"this gateway serves no route {ref}")
-
-    def _cards(self, agent: str) -> list[CardRecord]:
-        cards = (r.derive(_card) for r in self.snapshot.views["runtime"].group(f"agent/{agent}"))
-        is_revoked = self.snapshot.is_revoked
-        return [c for c in cards if not is_revoked(records.revocation_key(c.kind, agent, c.digest))]
 
 
 @contextmanager
@@ -177,8 +173,3 @@ def _route(record: Record) -> Route:
 def _caller(record: Record) -> Caller:
     with _reading("caller"):
         return Caller.of_token(records.read(record, CallerRecord))
-
-
-def _card(record: Record) -> CardRecord:
-    with _reading("agent"):
-        return records.read(record, CardRecord)
