@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format bench chaos tools constraints
+.PHONY: demo test lint format bench bench-peer chaos tools constraints
 
 demo: .venv/server.installed
 	@$(BIN)/pinfold demo
@@ -23,6 +23,12 @@ format: .venv/dev.installed
 
 bench: .venv/dev.installed
 	$(BIN)/python -m tests.bench $(ARGS)
+
+# The peer of `make bench`, IBM ContextForge, in an environment of its own. It needs Python 3.12.
+PEER_PYTHON ?= python3.12
+bench-peer:
+	$(PEER_PYTHON) -m venv .peer
+	.peer/bin/python -m pip install --quiet --disable-pip-version-check mcp-contextforge-gateway==1.1.0 'psycopg[binary]'
 
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos $(ARGS)
