@@ -27,6 +27,7 @@ from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 from pinfold.errors import InvalidInputError, UnavailableError
 from pinfold.formats.limits import KIB, MIB, check_size
+from pinfold.runtime.waiting import Signal, cancel_all, in_background
 from pinfold_reconciler.bus import CATCH_UP
 
 KEPT_BYTES = 128 * MIB
@@ -60,25 +61,22 @@ class NatsBus:
         self._tls = _tls_from_env()
         self._inbox = f"pinfold.{tenant}.inbox" if tenant else "_INBOX"
         self._client = Client()
-        self._connection_made = asyncio.Event()
+        self._connection_made = Signal()
         self._problems: dict[str, None] = {}  # since the last connection, each logged once
 
     async def __aenter__(self) -> Self:
-        self._keeper = asyncio.create_task(self._stay_connected())
+        self._keeper = in_background(self._stay_connected())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._keeper.cancel()
-        await asyncio.wait([self._keeper])
+        await cancel_all([self._keeper])
 
     @property
     def connected(self) -> bool:
         return self._client.is_connected
 
-    async def wait_until_connected(self) -> None:
-        while not self.connected:
-            self._connection_made.clear()
-            await self._connection_made.wait()
+    async def wait_until_connected(self, timeout: float | None = None) -> None:
+        await self._connection_made.until(lambda: self.connected, timeout)
 
     async def publish(self, tenant: str, event_id: str, data: bytes) -> None:
         subject, headers = f"pinfold.{tenant}.outbox", {"Nats-Msg-Id": event_id}
@@ -109,8 +107,7 @@ class NatsBus:
                 await asyncio.sleep(RETRY_PAUSE)
 
     async def history(self, tenant: str, *, last: int | None = None) -> list[bytes]:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.wait_until_connected(), TIMEOUT * len(self._servers))
+        await self.wait_until_connected(TIMEOUT * len(self._servers))
         with self._jetstream() as jetstream:
             try:
                 state = (await jetstream.stream_info(_stream(tenant))).state
@@ -163,7 +160,7 @@ class NatsBus:
                 max_outstanding_pings=2,
             )
         self._client, self._problems = client, {}
-        self._connection_made.set()
+        self._connection_made.notify()
         log.info("connected to NATS", server=server.address)
         # Polled, because the library tells of a loss only once a frozen server has said goodbye.
         while client.is_connected:  # noqa: ASYNC110

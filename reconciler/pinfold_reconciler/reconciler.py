@@ -8,10 +8,10 @@ import structlog
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from pinfold.runtime.waiting import running
 from pinfold_reconciler.bus import Bus, MemoryBus
 from pinfold_reconciler.jobs import chores, scheduled
 from pinfold_reconciler.relay import Relay
-from pinfold_reconciler.tasks import running
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets
 from pinfold_registry.settings import Settings

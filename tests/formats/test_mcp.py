@@ -63,4 +63,4 @@ def test_arguments_are_mirrored_as_the_official_sdk_does():
 
 @pytest.mark.parametrize("kind", mcp.REFUSAL_CODES)
 def test_a_refusal_comes_back_as_the_error_that_it_was(kind):
-    assert type(mcp.from_refusal(mcp.refusal_code(kind("no")), "no")) is kind
+    assert type(mcp.from_refusal(mcp.REFUSAL_CODES[kind], "no")) is kind

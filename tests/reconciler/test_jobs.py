@@ -3,11 +3,11 @@ from collections import Counter
 
 from pinfold.formats.policy import Policy
 from pinfold.formats.snapshot import Head, Update
+from pinfold.runtime.waiting import running
 from pinfold_reconciler import jobs
 from pinfold_reconciler.bus import MemoryBus
 from pinfold_reconciler.jobs import Chore, chores, scheduled
 from pinfold_reconciler.relay import Relay
-from pinfold_reconciler.tasks import running
 from pinfold_registry.access.tenants import new_tenant
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets

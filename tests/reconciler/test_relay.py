@@ -5,11 +5,11 @@ import pytest
 from pinfold.errors import UnavailableError
 from pinfold.formats.api import TokenRequest
 from pinfold.formats.snapshot import Head, Update
+from pinfold.runtime.waiting import running
 from pinfold_reconciler import relay
 from pinfold_reconciler.bus import MemoryBus
 from pinfold_reconciler.nats_bus import NatsBus
 from pinfold_reconciler.relay import Relay
-from pinfold_reconciler.tasks import running
 from pinfold_registry.access.tokens import create_token
 from pinfold_registry.storage.commit import system
 from pinfold_registry.storage.outbox import next_events, waiting_tenants

@@ -17,11 +17,11 @@ from pinfold.formats.plan import Gateway, Plan
 from pinfold.formats.snapshot import ALL_VIEWS
 from pinfold.runtime.cache import DiskCache
 from pinfold.runtime.following.follower import Follower
+from pinfold.runtime.waiting import running
 from pinfold_reconciler.bus import Bus
 from pinfold_reconciler.gateway.builtin import Proxy
 from pinfold_reconciler.gateway.converge import Converger
 from pinfold_reconciler.gateway.reports import Reporter
-from pinfold_reconciler.tasks import running
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets, SecretProvider
 

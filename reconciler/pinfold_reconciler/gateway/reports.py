@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from pinfold.errors import PinfoldError, UnavailableError
 from pinfold.formats.api import Report
-from pinfold.formats.limits import KIB
-from pinfold.formats.problems import from_response
 from pinfold.formats.visible import visible
+from pinfold.runtime.bodies import read_problem
 from pinfold.runtime.waiting import Signal
 
 # In seconds. The first two together stay under the 10 that the registry expects.
@@ -78,7 +77,7 @@ class Reporter:
                 allow_redirects=False,
             ) as response:
                 if response.status not in (200, 204):
-                    raise from_response(response.status, await response.content.read(64 * KIB))
+                    raise await read_problem(response)
         except (aiohttp.ClientError, TimeoutError):
             raise UnavailableError(f"{self._url} does not answer") from None
 

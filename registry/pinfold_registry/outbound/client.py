@@ -17,9 +17,10 @@ from yarl import URL
 
 from pinfold.errors import InvalidInputError, NotPermittedError, UnavailableError, UpstreamError
 from pinfold.formats.entries import BearerAuth, HeaderAuth, OAuthAuth, UpstreamAuth
-from pinfold.formats.limits import KIB, check_size
+from pinfold.formats.limits import KIB
 from pinfold.formats.policy import Policy
 from pinfold.formats.seams import check_seam
+from pinfold.runtime.bodies import read_at_most
 from pinfold_registry.outbound.addresses import Reach, check_binding, check_endpoint, parse_url
 from pinfold_registry.outbound.expiring import Expiring
 from pinfold_registry.outbound.secrets import SecretProvider, variable_for
@@ -199,16 +200,10 @@ class Outbound:
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    body = bytearray()
     try:
-        async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > limit:
-                break
+        return await read_at_most(response.content, limit, "the server's answer")
     except (aiohttp.ClientError, TimeoutError) as error:
         raise _failure(response.url, error) from None
-    check_size(len(body), limit, "the server's answer")
-    return bytes(body)
 
 
 async def _send(

@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from pinfold.runtime.waiting import cancel_all
+
 T = TypeVar("T")
 Fetch = Callable[[], Coroutine[Any, Any, tuple[T, float]]]  # gives a value and its seconds to live
 
@@ -48,10 +50,7 @@ class Expiring(Generic[T]):
             del self._slots[key]
 
     async def close(self) -> None:
-        tasks = [slot.task for slot in self._slots.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all([slot.task for slot in self._slots.values()])
 
     def _sweep(self, now: float) -> None:
         if now >= self._swept + SWEEP_EVERY:

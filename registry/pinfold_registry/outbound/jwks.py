@@ -19,6 +19,7 @@ from pinfold.formats.canonical import Json, parse_json, structure
 from pinfold.formats.limits import KIB
 from pinfold.formats.policy import Issuer, Policy
 from pinfold.runtime.disk import write_atomically
+from pinfold.runtime.waiting import cancel_all
 from pinfold_registry.outbound.client import Outbound
 
 DOCUMENT_BYTES = 512 * KIB
@@ -73,10 +74,7 @@ class IssuerKeys:
         return self._keys
 
     async def close(self) -> None:
-        tasks = [task for task in (self._loading, self._fetching) if task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await cancel_all([task for task in (self._loading, self._fetching) if task])
 
     def _fetch_if_older(self, seconds: float) -> None:
         now = time.monotonic()

@@ -65,6 +65,14 @@ _WRAPPED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _HEADER_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
+class Failure(msgspec.Struct):
+    """The `error` of a JSON-RPC response."""
+
+    code: int
+    message: str = ""
+    data: Any = None
+
+
 def result_message(request_id: Any, result: Any) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "result": result})
 
@@ -72,11 +80,6 @@ def result_message(request_id: Any, result: Any) -> bytes:
 def error_message(request_id: Any, code: int, message: str, data: Any = None) -> bytes:
     error = {"code": code, "message": message} | ({} if data is None else {"data": data})
     return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "error": error})
-
-
-def refusal_code(error: errors.PinfoldError) -> int:
-    codes = (REFUSAL_CODES[kind] for kind in type(error).__mro__ if kind in REFUSAL_CODES)
-    return next(codes, INTERNAL_ERROR)
 
 
 def from_refusal(code: int, message: str) -> errors.PinfoldError:

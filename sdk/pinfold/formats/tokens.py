@@ -13,6 +13,12 @@ def new_token(tenant: str) -> str:
     return f"pf_{tenant}_{secrets.token_hex(32)}"
 
 
+def bearer(authorization: str) -> str:
+    """The token in an `Authorization` header; empty if that is of another scheme."""
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
 def tenant_of(token: str) -> str | None:
     """The tenant of one of our tokens; None for anything else, such as a JWT."""
     match = _TOKEN.fullmatch(token)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pinfold.formats.entries import Protocol, Tool
+from pinfold.formats.mcp import PIN_DIGEST_HEADER, PIN_REVISION_HEADER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,4 +23,4 @@ class Route:
     @property
     def headers(self) -> dict[str, str]:
         """Sent beside the token, these make the gateway serve this very version or refuse."""
-        return {"Pinfold-Digest": self.digest, "Pinfold-Revision": str(self.revision)}
+        return {PIN_DIGEST_HEADER: self.digest, PIN_REVISION_HEADER: str(self.revision)}

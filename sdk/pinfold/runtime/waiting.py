@@ -1,13 +1,16 @@
-"""Waits that can be given up: for a condition, and for blocking work."""
+"""Waits that can be given up: for a condition, for blocking work, and for background tasks."""
 
 import asyncio
+import logging
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+log = logging.getLogger("pinfold")
 
 
 class Signal:
@@ -41,3 +44,31 @@ async def in_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, name="pinfold", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+@asynccontextmanager
+async def running(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Background work that lasts as long as the block."""
+    tasks = [in_background(each) for each in work]
+    try:
+        yield
+    finally:
+        await cancel_all(tasks)
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """A task whose crash is logged at once, since nobody awaits its result."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(_log_crash)
+    return task
+
+
+async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _log_crash(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        log.error("a background task crashed", exc_info=error)

@@ -4,9 +4,10 @@ import asyncio
 
 from aiohttp import web
 
-from pinfold.errors import TokenRefusedError, UnavailableError
-from pinfold.formats.limits import size_text
-from pinfold.formats.tokens import token_hash
+from pinfold.errors import LimitError, TokenRefusedError, UnavailableError
+from pinfold.formats.limits import check_size
+from pinfold.formats.tokens import bearer, token_hash
+from pinfold.runtime.bodies import read_at_most
 from pinfold_reconciler.gateway.builtin.core.callers import Caller
 from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.core.rules import Rules
@@ -16,10 +17,9 @@ BODY_SECONDS = 30
 
 
 def bearer_token(request: web.BaseRequest) -> str:
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token:
+    if not (token := bearer(request.headers.get("Authorization", ""))):
         raise Refusal(Reason.no_token, "send a token in the header `Authorization: Bearer`")
-    return token.strip()
+    return token
 
 
 async def identify(token: str, rules: Rules, jwts: JwtVerifier) -> Caller:
@@ -34,25 +34,20 @@ async def identify(token: str, rules: Rules, jwts: JwtVerifier) -> Caller:
 
 
 async def read_request(request: web.BaseRequest, limit: int) -> bytes:
-    content = request.content
-    size = request.content_length or 0
-    if size <= limit:
-        body = content.read_nowait() if content.is_eof() else await _await_body(request, limit)
-        if len(body) <= limit:
-            return body
-    raise Refusal(Reason.too_large, f"the request is larger than the limit of {size_text(limit)}")
-
-
-async def _await_body(request: web.BaseRequest, limit: int) -> bytes:
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    body = bytearray()
+    content, what = request.content, "the request"
     try:
+        check_size(request.content_length or 0, limit, what)
+        if content.is_eof():  # as most are by now, which saves a timer
+            body = content.read_nowait()
+            check_size(len(body), limit, what)
+            return body
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         async with asyncio.timeout(BODY_SECONDS):
-            while len(body) <= limit and (chunk := await request.content.readany()):
-                body += chunk
+            return await read_at_most(content, limit, what)
+    except LimitError as error:
+        raise Refusal(Reason.too_large, str(error)) from None
     except TimeoutError:
         raise Refusal(Reason.slow_body, f"the body took over {BODY_SECONDS} s to arrive") from None
     except web.RequestPayloadError:
         raise Refusal(Reason.bad_message, "the body's framing is broken") from None
-    return bytes(body)

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 import msgspec
 from aiohttp import web
@@ -12,6 +11,7 @@ from pinfold.formats import problems, salvage
 from pinfold.formats.limits import KIB
 from pinfold.formats.snapshot import SDK_VIEWS, Poll, Snapshot
 from pinfold.formats.source import Source
+from pinfold.runtime.waiting import Signal
 from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.core.verdicts import check_http_method
 from pinfold_reconciler.gateway.builtin.intake import bearer_token, identify, read_request
@@ -27,7 +27,7 @@ class Mirror:
     def __init__(self, warden: Warden, jwts: JwtVerifier) -> None:
         self._warden, self._jwts = warden, jwts
         self._source: Source | None = None
-        self._changed = asyncio.Event()
+        self._changed = Signal()
         self._closed = False
 
     def advance(self, snapshot: Snapshot) -> Source:
@@ -35,13 +35,12 @@ class Mirror:
             self._source = Source(snapshot)
         elif self._source.snapshot is not snapshot:
             self._source = self._source.advanced(snapshot)
-            self._changed.set()
-            self._changed = asyncio.Event()
+            self._changed.notify()
         return self._source
 
     def close(self) -> None:
         self._closed = True
-        self._changed.set()
+        self._changed.notify()
 
     async def serve(self, request: web.BaseRequest, visit: Visit) -> web.Response:
         """Answers as the registry does, errors included."""
@@ -64,10 +63,7 @@ class Mirror:
         sees_all = await self._admit(token, poll, visit)
         if poll.views != SDK_VIEWS and not sees_all:
             raise NotPermittedError("a gateway mirrors the runtime view alone")
-        with suppress(TimeoutError):
-            async with asyncio.timeout(poll.wait):
-                while not (self._closed or self._latest().has_news(poll)):
-                    await self._changed.wait()
+        await self._changed.until(lambda: self._closed or self._latest().has_news(poll), poll.wait)
         await self._admit(token, poll, visit)  # the news may be that this token was revoked
         if poll.have is None and poll.at is None:
             return self._latest().answer(poll)

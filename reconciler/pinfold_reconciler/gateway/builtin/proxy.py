@@ -15,6 +15,7 @@ from pinfold.formats.mcp import REFUSAL_HEADER
 from pinfold.formats.snapshot import Snapshot
 from pinfold.formats.tokens import token_hash
 from pinfold.runtime.following.follower import Follower
+from pinfold.runtime.waiting import running
 from pinfold_reconciler.gateway.builtin.calls import Calls
 from pinfold_reconciler.gateway.builtin.core import oauth
 from pinfold_reconciler.gateway.builtin.core.decision import parse_target
@@ -70,8 +71,8 @@ class Proxy:
             if self._deny_file:
                 self._warden.deny(denials := await self._deny_file.read())
                 watching = self._deny_file.watch(denials, self._warden.deny)
-                stack.callback(asyncio.create_task(watching).cancel)
-            stack.callback(asyncio.create_task(self._keep_time()).cancel)
+                await stack.enter_async_context(running(watching))
+            await stack.enter_async_context(running(self._keep_time()))
             self._follower.subscribe(self._advance)
             server = web.Server(
                 self._handle,

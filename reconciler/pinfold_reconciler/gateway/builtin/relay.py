@@ -1,7 +1,7 @@
 """Carries one passed request to its upstream, and the answer back."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 
 import aiohttp
 from aiohttp import web
@@ -9,6 +9,7 @@ from aiohttp import web
 from pinfold.errors import LimitError, PinfoldError, UpstreamError
 from pinfold.formats.limits import TOOL_CALL_BYTES, size_text
 from pinfold.formats.mcp import EVENT_STREAM, Event, EventParser
+from pinfold.runtime.bodies import await_end
 from pinfold_reconciler.gateway.builtin.core.callers import Caller
 from pinfold_reconciler.gateway.builtin.core.refusals import Reason, Refusal
 from pinfold_reconciler.gateway.builtin.core.rules import Rules
@@ -138,11 +139,7 @@ class Relay:
             await response.write_eof()
         else:
             await (response := self._response).write_eof(passed)
-        if not upstream.content.is_eof():
-            # Its end is about to follow, and with it the connection can be used again.
-            with suppress(TimeoutError, aiohttp.ClientError):
-                async with asyncio.timeout(LINGER_SECONDS):
-                    await upstream.content.wait_eof()
+        await await_end(upstream.content, LINGER_SECONDS)
         return response
 
     async def _begin(self, response: web.StreamResponse) -> web.StreamResponse:

@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import aiohttp
 import msgspec
@@ -16,7 +15,7 @@ import msgspec
 from pinfold.errors import PinfoldError, UpstreamError
 from pinfold.formats import mcp
 from pinfold.formats.canonical import Json
-from pinfold.formats.limits import check_size
+from pinfold.runtime.bodies import await_end, read_at_most
 
 # Makes one HTTP request to the server, given its method, headers and body.
 Send = Callable[
@@ -36,17 +35,11 @@ _ENVELOPE = {
 _HEADERS = {"Accept": f"application/json, {mcp.EVENT_STREAM}", "Content-Type": "application/json"}
 
 
-class Failure(msgspec.Struct):
-    code: int
-    message: str = ""
-    data: Any = None
-
-
 class _Message(msgspec.Struct):
     id: int | str | None = None
     method: str | None = None
     result: Json | None = None
-    error: Failure | None = None
+    error: mcp.Failure | None = None
 
 
 _decode = msgspec.json.Decoder(_Message).decode
@@ -55,7 +48,7 @@ _decode = msgspec.json.Decoder(_Message).decode
 class AnswerError(UpstreamError):
     """The server answered with an error. Its own words are in `failure`, not in the message."""
 
-    def __init__(self, response: aiohttp.ClientResponse, failure: Failure | None) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, failure: mcp.Failure | None) -> None:
         code = f", with the JSON-RPC error {failure.code}" if failure else ""
         super().__init__(f"the server answered HTTP {response.status}{code}")
         self.status = response.status
@@ -208,11 +201,7 @@ class McpClient:
             if message is None:
                 return None
         else:
-            body = bytearray()
-            while chunk := await answer.content.readany():
-                body += chunk
-                check_size(len(body), self._limit, "the answer")
-            message = _parse(body)
+            message = _parse(await read_at_most(answer.content, self._limit, "the answer"))
         if answer.status == 200 and message.id == exchange.id and message.result is not None:
             return message.result
         if answer.status == 404 and mcp.SESSION_HEADER in exchange.headers:
@@ -231,7 +220,7 @@ class McpClient:
                     exchange.resume_after = max(float(event.retry) / 1000, _SHORTEST_RESUME_SECONDS)
                 message = _parse(event.data) if event.data and event.is_message else _Message()
                 if message.method is None and (message.id == exchange.id or message.error):
-                    await _await_end(answer)
+                    await await_end(answer.content, _STREAM_END_SECONDS)
                     return message
                 if message.method is not None and message.id is not None:
                     await self._courtesy("POST", self._headers, _reply(message))
@@ -252,7 +241,7 @@ class McpClient:
                 await self._notify(method, headers, body)
 
 
-def _parse(data: bytes | bytearray) -> _Message:
+def _parse(data: bytes) -> _Message:
     """What is not JSON-RPC, such as a proxy's error page, reads as a message that says nothing."""
     try:
         return _decode(data)
@@ -268,14 +257,6 @@ def _reply(request: _Message) -> bytes:
     if request.method == "ping":
         return mcp.result_message(request.id, {})
     return mcp.error_message(request.id, mcp.METHOD_NOT_FOUND, "the client does not offer this")
-
-
-async def _await_end(answer: aiohttp.ClientResponse) -> None:
-    """The end of a stream comes just after its result, and lets us use the connection again."""
-    if not answer.content.is_eof():
-        with suppress(TimeoutError, aiohttp.ClientError):
-            async with asyncio.timeout(_STREAM_END_SECONDS):
-                await answer.content.wait_eof()
 
 
 def _transport_failure(error: Exception) -> UpstreamError:

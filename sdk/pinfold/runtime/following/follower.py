@@ -17,7 +17,7 @@ from pinfold.runtime.following.archive import Archive
 from pinfold.runtime.following.keeper import Keeper
 from pinfold.runtime.following.link import Link
 from pinfold.runtime.following.poller import LONG_POLL, Poller
-from pinfold.runtime.waiting import Signal, in_thread
+from pinfold.runtime.waiting import Signal, cancel_all, in_background, in_thread
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ class Follower:
             raise InvalidInputError("this is open already, or was: make a new one")
         self._loop, self._open = asyncio.get_running_loop(), True
         work = [self._keeper.run(), self._watch_cache(), *map(self._follow, self._poller.links)]
-        self._tasks = [asyncio.create_task(each) for each in work]
+        self._tasks = [in_background(each) for each in work]
 
         def polled() -> bool:
             return self._poller.settled(0)
@@ -129,9 +129,7 @@ class Follower:
         try:
             await self.saved()
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await cancel_all(self._tasks)
             for link in self._poller.links:
                 await link.close()
 

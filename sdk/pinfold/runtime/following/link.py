@@ -6,15 +6,14 @@ from collections.abc import Callable
 import aiohttp
 import msgspec
 
-from pinfold.errors import PinfoldError, UnavailableError, VerificationError
-from pinfold.formats.limits import KIB, UPDATE_BYTES, size_text
-from pinfold.formats.problems import from_response
+from pinfold.errors import LimitError, PinfoldError, UnavailableError, VerificationError
+from pinfold.formats.limits import UPDATE_BYTES, check_size
 from pinfold.formats.snapshot import Poll
+from pinfold.runtime.bodies import read_at_most, read_problem
 
 CONNECT_TIMEOUT = 5
 SILENCE = 10  # seconds without a byte, beyond the wait that the poll asks for
 TRANSFER_TIMEOUT = 120
-PROBLEM_BYTES = 64 * KIB
 
 
 class Link:
@@ -52,30 +51,17 @@ class Link:
                 allow_redirects=False,
             ) as response:
                 if response.status != 200:
-                    problem = await _read(response, PROBLEM_BYTES)
-                    raise from_response(response.status, problem or b"")
+                    raise await read_problem(response)
                 self.heard = True
-                data = await _read(response, UPDATE_BYTES)
+                what = f"the answer of {self.url}"
+                check_size(response.content_length or 0, UPDATE_BYTES, what)
+                return await read_at_most(response.content, UPDATE_BYTES, what)
+        except LimitError as error:
+            raise VerificationError(str(error)) from None
         except TimeoutError:
             raise UnavailableError(f"{self.url} does not answer in time") from None
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise UnavailableError(f"cannot reach {self.url}: {_reason(error)}") from None
-        if data is None:
-            limit = size_text(UPDATE_BYTES)
-            raise VerificationError(f"the answer of {self.url} is larger than the limit of {limit}")
-        return data
-
-
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
-    if (response.content_length or 0) > limit:
-        return None
-    chunks, size = [], 0
-    async for chunk in response.content.iter_any():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > limit:
-            return None
-    return b"".join(chunks)
 
 
 def _reason(error: Exception) -> str:

@@ -36,19 +36,13 @@ _OUR_CODES = set(wire.REFUSAL_CODES.values()) - {wire.INVALID_PARAMS}
 _MAX_ID_BYTES = 1024
 
 
-class _Error(Struct):
-    code: int
-    message: str = ""
-    data: Any = None
-
-
 class _Message(Struct, omit_defaults=True):
     jsonrpc: str
     id: RequestId | UnsetType = UNSET
     method: str | None = None
     params: dict[str, Raw] | None = None
     result: dict[str, Raw] | None = None
-    error: _Error | None = None
+    error: wire.Failure | None = None
 
 
 class _Question(Struct):
@@ -202,7 +196,7 @@ class McpReplies:
             "serverInfo": _server_info(route),
         }
 
-    def _error(self, error: _Error) -> bytes:
+    def _error(self, error: wire.Failure) -> bytes:
         code = wire.INTERNAL_ERROR if error.code in _OUR_CODES else error.code
         if self._method not in _HANDSHAKES:
             text, data = self._route.masked([error.message, error.data])
