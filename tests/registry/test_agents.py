@@ -44,6 +44,15 @@ def test_a_name_that_only_looks_different_is_refused(tenant, other):
     )
 
 
+def test_a_rejected_submission_does_not_keep_its_name(tenant):
+    peer = {"url": "https://vendor.example.com/card.json", "card": tenant.card("planner")}
+    tenant.approver.decide("reject", tenant.publish("Planner", "v0"))
+    tenant.approver.decide("reject", tenant.publisher.post("/v1/peers", peer))
+    tenant.approve(tenant.publish("planner"))
+    assert tenant.runtime.get("/v1/agents/planner")["version"] == "1.0.0"
+    tenant.publisher.post("/v1/agents", tenant.card("Planner", "2.0.0"), status=409)
+
+
 def test_publishing_again_changes_nothing_and_other_content_needs_a_new_version(tenant):
     first = tenant.publish()
     assert tenant.publish() == first

@@ -1,4 +1,9 @@
+import pytest
+
+from pinfold.errors import InvalidInputError
+from pinfold.formats.api import Batch, Identity, Resource
 from pinfold.formats.keys import generate_key
+from pinfold_registry.entries.batch import prepare_batch
 from tests.support.embedded import route
 
 
@@ -70,6 +75,23 @@ def test_a_publisher_prunes_only_what_it_submitted(tenant):
     tenant.approve(tenant.publish())
     assert apply(tenant.new_token("other-team", "publisher"), prune=True) == []
     assert apply(tenant.admin, prune=True) == [("withdraw", "agent", "1.0.0")]
+
+
+def test_a_key_that_is_revoked_while_a_batch_waits_for_the_lock_signs_nothing(registry, tenant):
+    actor, store = Identity(tenant.name, "publisher", "publisher"), registry.store
+    batch = Batch([Resource("agent", tenant.card())])
+    prepared = registry.run(prepare_batch(store, registry.outbound, actor, batch))
+    tenant.admin.post(f"/v1/keys/{tenant.key.public_key.id}/revoke")
+    with pytest.raises(InvalidInputError, match="no publisher key"), store.commit(actor) as commit:
+        prepared.apply(commit)
+
+
+def test_export_leaves_out_a_waiting_card_whose_key_was_revoked(tenant):
+    leaked = tenant.new_key()
+    tenant.publish(key=leaked)
+    tenant.admin.post(f"/v1/keys/{leaked.public_key.id}/revoke")
+    exported = tenant.admin.get("/v1/resources")["items"]
+    assert apply(tenant.admin, *exported) == [("unchanged", "key", None)]
 
 
 def test_what_export_gives_applies_unchanged_here_and_whole_elsewhere(registry, tenant):

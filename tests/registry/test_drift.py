@@ -72,6 +72,25 @@ def test_a_rejected_change_is_not_proposed_again(tenant, server, approved):
     assert pending(tenant) == []
 
 
+def test_a_proposal_does_not_outlive_the_version_that_it_was_made_from(tenant, server, approved):
+    server.tools["get_booking"]["description"] = "Changed."
+    body = {"name": "bookings", "upstream": server.url, "tools": ["echo"], "scopes": ["staff"]}
+    stricter = tenant.publisher.post("/v1/routes", body)
+    probe(tenant)
+    tenant.approve(stricter)
+    assert tenant.states("bookings") == {"1": "withdrawn", "2": "approved", "3": "rejected"}
+
+
+def test_a_version_that_is_served_again_has_its_drift_proposed_again(tenant, server, approved):
+    server.tools["get_booking"]["description"] = "Changed."
+    probe(tenant)
+    tenant.approve(pending(tenant)[0])
+    rollback = {"action": "rollback", "targets": [{"ref": "route/bookings"}]}
+    tenant.approver.post("/v1/decisions", rollback)
+    probe(tenant)
+    assert [proposal["version"] for proposal in pending(tenant)] == ["3"]
+
+
 def test_a_changed_schema_suspends_that_tool_until_it_changes_back(tenant, server, approved):
     server.tools["get_booking"] = definition("get_booking", id="string", card_number="string")
     probe(tenant)
@@ -142,6 +161,14 @@ def test_a_peer_must_have_the_expected_fingerprint(tenant, peer):
     assert tenant.show(entry)["content"]["key_fingerprint"] == key.public_key.id
 
 
+async def test_the_api_serves_a_peers_pre_release_as_the_sdk_does(tenant, peer):
+    peer.card = tenant.card("vendor", "4.2.0-beta")
+    tenant.approve(tenant.publisher.post("/v1/peers", {"url": peer.url}))
+    async with tenant.sdk() as registry:
+        assert (await registry.resolve("vendor")).version == "4.2.0-beta"
+    assert tenant.runtime.get("/v1/agents/vendor")["version"] == "4.2.0-beta"
+
+
 def test_a_peer_cannot_take_the_name_of_an_agent(tenant, peer):
     tenant.publish("vendor")
     peer.card = tenant.card("vendor")
@@ -173,3 +200,12 @@ async def test_a_changed_peer_waits_for_review_while_callers_get_the_approved_ca
     async with tenant.sdk() as registry:
         card = await registry.resolve("vendor")
     assert card.supported_interfaces[0].url == "https://agents.example.com/"
+
+
+def test_a_peer_whose_card_is_not_unicode_is_told_so(tenant, peer):
+    peer.card = trip_planner("https://vendor.example.com/", name="vendor")
+    approved = tenant.approve(tenant.publisher.post("/v1/peers", {"url": peer.url}))
+    peer.card["description"] = "Half a pair: \ud83d"
+    assert "surrogate" in tenant.publisher.refused("/v1/peers", {"url": peer.url}, status=400)
+    probe(tenant)
+    assert "surrogate" in tenant.show(approved)["probe_error"]

@@ -62,6 +62,10 @@ def test_the_same_content_is_the_same_version(tenant):
     assert tenant.add_route(tools=["echo"])["version"] == "2"
 
 
+def test_a_nul_which_postgresql_cannot_store_is_refused_on_either_database(tenant):
+    assert "NUL" in tenant.publisher.refused("/v1/routes", route(description="a\0b"), status=400)
+
+
 def test_the_runtime_view_has_no_upstream_or_secret(tenant):
     tenant.set_policy(secrets={"crm-key": ["https://tools.example.com"]})
     tenant.approve(tenant.add_route(auth={"type": "bearer", "secret": "crm-key"}))

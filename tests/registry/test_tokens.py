@@ -1,6 +1,8 @@
 import asyncio
 import json
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from aiohttp import web
@@ -18,6 +20,29 @@ def test_a_revoked_token_fails_at_once_on_every_replica(registry, tenant):
         there.publisher.get("/v1/identity")
         tenant.admin.post("/v1/tokens/publisher/revoke")
         there.publisher.get("/v1/identity", status=401)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/tokens", {"name": "back-door", "role": "admin"}),
+        ("/v1/batches", {"resources": [], "prune": True}),
+        ("/v1/decisions", {"action": "revoke", "targets": [{"ref": "route/bookings"}]}),
+    ],
+)
+def test_a_request_that_was_begun_before_its_token_was_revoked_writes_nothing(
+    registry, tenant, path, body
+):
+    tenant.add_route()
+    leaked, data = tenant.new_token("leaked", "admin"), json.dumps(body).encode()
+    with closing(HTTPConnection(registry.url.removeprefix("http://"), timeout=60)) as slow:
+        headers = {"authorization": f"Bearer {leaked.token}", "content-length": len(data)}
+        slow.request("POST", path, headers=headers | {"expect": "100-continue"})
+        assert slow.sock.recv(100).startswith(b"HTTP/1.1 100")  # so the token was accepted
+        tenant.admin.post("/v1/tokens/leaked/revoke")
+        tenant.new_token("leaked", "admin")
+        slow.send(data)
+        assert slow.getresponse().status == 401
 
 
 def test_a_token_expires(registry, tenant):

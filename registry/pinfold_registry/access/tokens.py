@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from pinfold.errors import ConflictError, InvalidInputError, NotFoundError
+from pinfold.errors import ConflictError, InvalidInputError, NotFoundError, TokenRefusedError
 from pinfold.formats.api import Identity, NewToken, Page, Role, Token, TokenRequest
 from pinfold.formats.records import CallerRecord, Revocation, caller_key, own_gateway_key
 from pinfold.formats.snapshot import Head
@@ -30,6 +30,7 @@ class Holder(NamedTuple):
 
     actor: Identity
     revision_id: str
+    token_hash: str | None = None  # a JWT has none
 
 
 def holders(connection: Connection, hashes: list[str], now: float) -> dict[str, Holder]:
@@ -38,10 +39,20 @@ def holders(connection: Connection, hashes: list[str], now: float) -> dict[str, 
         row.hash: Holder(
             Identity(row.tenant, row.name, row.role, tuple(row.names), row.created_by),
             msgspec.json.decode(row.head, type=Head).id,
+            row.hash,
         )
         for chunk in chunks(hashes)
         for row in connection.execute(_HOLDERS, {"hashes": chunk, "now": now})
     }
+
+
+def check_still_held(commit: Commit, holder: Holder) -> None:
+    """A slow body, an upstream or the tenant's lock can hold a request until after a revocation."""
+    # Revoking a token makes a revision, so without one there is nothing to ask.
+    if not holder.token_hash or (commit.head and commit.head.id == holder.revision_id):
+        return
+    if not holders(commit.connection, [holder.token_hash], commit.now):
+        raise TokenRefusedError("the token was revoked, or expired, while the request waited")
 
 
 def create_token(commit: Commit, request: TokenRequest) -> NewToken:

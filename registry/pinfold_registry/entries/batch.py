@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, cast, select
 
 from pinfold.errors import InvalidInputError, PinfoldError
 from pinfold.formats.api import (
-    Applied,
     Batch,
     Identity,
     KeySubmission,
@@ -36,6 +35,7 @@ from pinfold_registry.entries.ledger import Ledger, open_ledger
 from pinfold_registry.entries.lifecycle import Verdict, Version, family_of, move
 from pinfold_registry.entries.queries import read_contents
 from pinfold_registry.entries.submit import (
+    Outcome,
     Publishers,
     card_digest,
     lost_revocations,
@@ -56,14 +56,14 @@ class Problems:
 
     def __init__(self, batch: Batch) -> None:
         self._resources = batch.resources
-        self._found: dict[int, PinfoldError] = {}
+        self._found: dict[int, str] = {}
 
     @contextmanager
     def of(self, index: int) -> Iterator[None]:
         try:
             yield
         except PinfoldError as error:
-            self._found[index] = error
+            self._found[index] = str(error)  # the error itself would keep its frames alive
 
     def check(self) -> None:
         if not self._found:
@@ -77,22 +77,89 @@ class Problems:
         raise InvalidInputError("nothing was submitted", lines)
 
 
-async def apply_batch(store: Store, outbound: Outbound, actor: Identity, batch: Batch) -> Applied:
-    policy = await store.read(read_policy, actor.tenant)
-    problems = Problems(batch)
-    drafts: dict[int, Draft] = {}
-    remote = ((i, r) for i, r in enumerate(batch.resources) if r.kind in ("route", "peer"))
+class PreparedBatch:
+    """A batch whose slow work is done before the tenant's lock, for which a revocation may wait."""
 
-    async def prepare() -> None:
-        for index, resource in remote:
-            with problems.of(index):
-                drafts[index] = await _draft(outbound, actor, policy, resource)
+    def __init__(self, batch: Batch, publishers: Publishers) -> None:
+        self._batch = batch
+        self._publishers = publishers
+        self._problems = Problems(batch)
+        self._cards: dict[int, Card] = {}
+        self._drafts: dict[int, Draft] = {}
 
-    await asyncio.gather(*(prepare() for _ in range(CONCURRENT_FETCHES)))
-    plan, _ = await store.write(
-        actor, lambda commit: _apply(commit, batch, drafts, problems), dry_run=batch.dry_run
-    )
-    return Applied(plan, batch.dry_run)
+    async def draft(self, outbound: Outbound, actor: Identity, policy: Policy) -> None:
+        waiting = self._having("route", "peer")
+
+        async def work() -> None:
+            for index, resource in waiting:
+                with self._problems.of(index):
+                    self._drafts[index] = await _draft(outbound, actor, policy, resource)
+                await asyncio.sleep(0)  # a resource that is refused at once has awaited nothing
+
+        await asyncio.gather(*(work() for _ in range(CONCURRENT_FETCHES)))
+
+    def verify(self) -> None:
+        """Verify the cards with the keys as they will be once the batch has added its own."""
+        for index, resource in self._having("key"):
+            with self._problems.of(index):
+                submission = structure(resource.body, KeySubmission, "the key")
+                self._publishers = self._publishers.adding(submission)
+        self._verify_cards()
+
+    def apply(self, commit: Commit) -> list[Planned]:
+        plan: dict[int, Planned] = {}
+        with open_ledger(commit) as ledger:
+            for index, resource in self._having("key"):
+                with self._problems.of(index):
+                    plan[index] = _apply_key(ledger, resource)
+            publishers = Publishers.of(commit.connection, commit.tenant)
+            if publishers != self._publishers:  # a key changed in the meantime
+                self._publishers = publishers
+                self._verify_cards()
+
+            declared: dict[str, Version] = {}
+            for index, (entry, outcome) in self._submit(ledger).items():
+                declared[entry.digest], plan[index] = entry, _planned(outcome, entry)
+            self._problems.check()
+            gone = _prune(ledger, declared) if self._batch.prune else []
+        return [plan[index] for index in sorted(plan)] + [_planned("withdraw", e) for e in gone]
+
+    def _verify_cards(self) -> None:
+        self._cards = {}
+        for index, resource in self._having("agent"):
+            with self._problems.of(index):
+                self._cards[index] = self._publishers.verify(resource.body)
+
+    def _submit(self, ledger: Ledger) -> dict[int, tuple[Version, Outcome]]:
+        cards, drafts = self._cards, self._drafts
+        revoked = lost_revocations(ledger, list(cards.values()))
+        ledger.load(family_of("agent", card.name) for card in cards.values())
+        ledger.load_contents(card_digest(card) for card in cards.values())
+        ledger.load(family_of(draft.kind, draft.name) for draft in drafts.values())
+
+        submitted = {}
+        first: dict[tuple[str, str], Draft] = {}
+        for index in sorted(cards | drafts):
+            with self._problems.of(index):
+                if draft := drafts.get(index):
+                    if first.setdefault((draft.kind, draft.name), draft).spec != draft.spec:
+                        raise InvalidInputError(f"{draft.kind}/{draft.name} is declared twice")
+                    submitted[index] = submit_draft(ledger, draft)
+                else:
+                    submitted[index] = submit_card(ledger, cards[index], self._publishers, revoked)
+        return submitted
+
+    def _having(self, *kinds: str) -> Iterator[tuple[int, Resource]]:
+        return ((i, each) for i, each in enumerate(self._batch.resources) if each.kind in kinds)
+
+
+async def prepare_batch(
+    store: Store, outbound: Outbound, actor: Identity, batch: Batch
+) -> PreparedBatch:
+    prepared = PreparedBatch(batch, await store.read(Publishers.of, actor.tenant))
+    await prepared.draft(outbound, actor, await store.read(read_policy, actor.tenant))
+    await asyncio.to_thread(prepared.verify)
+    return prepared
 
 
 async def _draft(outbound: Outbound, actor: Identity, policy: Policy, resource: Resource) -> Draft:
@@ -102,43 +169,6 @@ async def _draft(outbound: Outbound, actor: Identity, policy: Policy, resource: 
     route = structure(resource.body, RouteSubmission, "the route")
     check_name(actor, route.name)
     return await prepare_route(outbound, actor.tenant, policy, route)
-
-
-def _apply(
-    commit: Commit, batch: Batch, drafts: dict[int, Draft], problems: Problems
-) -> list[Planned]:
-    plan: dict[int, Planned] = {}
-    declared: dict[str, Version] = {}
-    with open_ledger(commit) as ledger:
-        for index, resource in enumerate(batch.resources):
-            if resource.kind == "key":
-                with problems.of(index):
-                    plan[index] = _apply_key(ledger, resource)
-
-        publishers = Publishers(commit.connection, commit.tenant)
-        cards: dict[int, Card] = {}
-        for index, resource in enumerate(batch.resources):
-            if resource.kind == "agent":
-                with problems.of(index):
-                    cards[index] = publishers.verify(resource.body)
-        revoked = lost_revocations(ledger, list(cards.values()))
-        ledger.load(family_of("agent", card.name) for card in cards.values())
-        ledger.load_contents(card_digest(card) for card in cards.values())
-        ledger.load(family_of(draft.kind, draft.name) for draft in drafts.values())
-
-        first: dict[tuple[str, str], Draft] = {}
-        for index in sorted(cards | drafts):
-            with problems.of(index):
-                if draft := drafts.get(index):
-                    if first.setdefault((draft.kind, draft.name), draft).spec != draft.spec:
-                        raise InvalidInputError(f"{draft.kind}/{draft.name} is declared twice")
-                    entry, outcome = submit_draft(ledger, draft)
-                else:
-                    entry, outcome = submit_card(ledger, cards[index], publishers, revoked)
-                declared[entry.digest], plan[index] = entry, _planned(outcome, entry)
-        problems.check()
-        gone = _prune(ledger, declared) if batch.prune else []
-    return [plan[index] for index in sorted(plan)] + [_planned("withdraw", e) for e in gone]
 
 
 def _apply_key(ledger: Ledger, resource: Resource) -> Planned:
@@ -185,7 +215,8 @@ def export_resources(connection: Connection, tenant: str, paging: Paging) -> Pag
         )
         .exists()
     )
-    waits = (entries.c.state == "pending") & ((entries.c.kind == "agent") | ~replaced)
+    is_agent, is_signed = entries.c.kind == "agent", cast(entries.c.signers, Text) != "[]"
+    waits = (entries.c.state == "pending") & ((is_agent & is_signed) | (~is_agent & ~replaced))
     query = select(entries).where(
         entries.c.tenant == tenant, (entries.c.state == "approved") | waits
     )
@@ -213,5 +244,6 @@ def _submission(entry: Version, content: bytes) -> Any:
         tools=tuple(c if c.scopes or c.description is not None else c.name for c in choices),
         definitions=[tool.definition for tool in spec.tools] if spec.protocol == "mcp" else None,
         instructions=spec.instructions,
+        own_instructions=spec.own_instructions,
     )
     return msgspec.to_builtins(route)

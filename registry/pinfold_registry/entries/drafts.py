@@ -9,7 +9,7 @@ import msgspec
 
 from pinfold.errors import FingerprintMismatchError, InvalidInputError, LimitError
 from pinfold.formats.api import PeerSubmission, RouteSubmission, ToolChoice
-from pinfold.formats.canonical import Json, canonical, sha256
+from pinfold.formats.canonical import Json, canonical, encode_json, sha256
 from pinfold.formats.cards import Card, claimed_keys, embedded_key, read_card, verify_card
 from pinfold.formats.entries import PeerSpec, RouteOptions, RouteSpec, Tool
 from pinfold.formats.keys import PublicKey
@@ -101,7 +101,7 @@ def draft_route(name: str, spec: RouteSpec) -> Draft:
 
 
 def draft_peer(peer: PeerSubmission, url: str, document: Json, now: float) -> Draft:
-    check_size(len(msgspec.json.encode(document)), CARD_BYTES, "the card")
+    check_size(len(encode_json(document, "the card")), CARD_BYTES, "the card")
     key = PublicKey.from_jwk(peer.key) if peer.key else embedded_key(document)
     card = verify_card(document, [key], now=now) if key else read_card(document)
     if peer.fingerprint not in (None, card.fingerprint, key and key.id):

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from pinfold.errors import ConflictError, InvalidInputError, PinfoldError, VerificationError
-from pinfold.formats.api import PeerSubmission
+from pinfold.formats.api import Identity, PeerSubmission
 from pinfold.formats.canonical import Json, canonical
 from pinfold.formats.entries import PeerSpec, RouteSpec
 from pinfold.formats.policy import Policy
@@ -20,14 +22,14 @@ from pinfold_registry.entries.decide import record_decision
 from pinfold_registry.entries.drafts import Draft, choice_of, draft_peer, draft_route, tool_of
 from pinfold_registry.entries.fetch import CONCURRENT_FETCHES
 from pinfold_registry.entries.ledger import Ledger, open_ledger
-from pinfold_registry.entries.lifecycle import Verdict, Version, move
+from pinfold_registry.entries.lifecycle import PROBE, Verdict, Version, move
 from pinfold_registry.entries.queries import read_contents
 from pinfold_registry.entries.submit import submit_draft
 from pinfold_registry.outbound.addresses import check_endpoint
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.discovery import Discovered, discover_tools, fetch_card
 from pinfold_registry.storage.audit import Act
-from pinfold_registry.storage.commit import Commit, system
+from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.database import shaped
 from pinfold_registry.storage.store import Store
 from pinfold_registry.storage.tables import entries
@@ -68,17 +70,12 @@ def assess_route(entry: Version, spec: RouteSpec, found: Discovered) -> Finding:
     # A route that was approved without instructions serves none, whatever the upstream says.
     follows = spec.instructions and not spec.own_instructions
     instructions = found.instructions if follows else spec.instructions
-    if entry.state != "approved" or not (
-        suspended or reworded or instructions != spec.instructions
-    ):
-        return Finding(suspended, reworded)
-    try:
-        draft = draft_route(
-            entry.name, replace(spec, tools=tuple(tools), instructions=instructions)
-        )
-    except InvalidInputError:  # too large to propose, which must not keep a tool in service
-        return Finding(suspended, reworded)
-    return Finding(suspended, reworded, draft)
+    proposal = None
+    if entry.state == "approved" and (suspended or reworded or instructions != spec.instructions):
+        matching = replace(spec, tools=tuple(tools), instructions=instructions)
+        with suppress(InvalidInputError):  # too large to propose must not keep a tool in service
+            proposal = draft_route(entry.name, matching)
+    return Finding(suspended, reworded, proposal)
 
 
 def assess_peer(entry: Version, spec: PeerSpec, document: Json, policy: Policy) -> Finding:
@@ -99,13 +96,13 @@ async def probe_tenant(store: Store, outbound: Outbound, tenant: str) -> int:
     """Probe every served route and peer once, and return how many there were."""
     policy = await store.read(read_policy, tenant)
     targets = await store.read(_targets, tenant)
-    waiting = iter(targets)
+    waiting, actor = iter(targets), Identity(tenant, PROBE, "admin")
 
     async def work() -> None:
         for entry, content in waiting:
             finding = await _probe(outbound, tenant, policy, entry, content)
             if finding.is_news_for(entry):
-                await store.write(system(tenant, "probe"), _Note(entry, finding))
+                await store.write(actor, partial(_note, probed=entry, finding=finding))
 
     outcomes = await asyncio.gather(
         *(work() for _ in range(CONCURRENT_FETCHES)), return_exceptions=True
@@ -132,23 +129,16 @@ async def _probe(
         return Finding(error=visible(str(error))[:1_000])
 
 
-@dataclass(frozen=True)
-class _Note:
-    """Writes a finding down, unless a decision or another reconciler got there first."""
-
-    probed: Version
-    finding: Finding
-
-    def __call__(self, commit: Commit) -> None:
-        finding = self.finding
-        with open_ledger(commit) as ledger:
-            [entry] = ledger.load_where(entries.c.digest == self.probed.digest)
-            if entry.step != self.probed.step or not finding.is_news_for(entry):
-                return
-            entry.probe_error = finding.error
-            ledger.touch([entry])
-            if not finding.error and finding.is_news_for(entry):
-                _record_drift(ledger, entry, finding)
+def _note(commit: Commit, probed: Version, finding: Finding) -> None:
+    """Write a finding down, unless a decision or another reconciler got there first."""
+    with open_ledger(commit) as ledger:
+        [entry] = ledger.load_where(entries.c.digest == probed.digest)
+        if entry.step != probed.step or not finding.is_news_for(entry):
+            return
+        entry.probe_error = finding.error
+        ledger.touch([entry])
+        if finding.is_news_for(entry):  # in more than that the upstream answers again
+            _record_drift(ledger, entry, finding)
 
 
 def _record_drift(ledger: Ledger, entry: Version, finding: Finding) -> None:
@@ -164,7 +154,7 @@ def _record_drift(ledger: Ledger, entry: Version, finding: Finding) -> None:
         outdated = [
             move(version, "rejected", verdict, "superseded")
             for version in ledger.family(entry.family).having("pending")
-            if version.submitted_by == commit.actor.name and version.content_hash != finding.drift
+            if version.submitted_by == PROBE and version.content_hash != finding.drift
         ]
         record_decision(ledger, outdated, "the upstream has changed again")
         if finding.proposal:

@@ -68,7 +68,8 @@ class Ledger:
             spent_versions.c.tenant == self.commit.tenant, spent_versions.c.family == key
         )
         spent = self.commit.connection.scalar(query) or 0
-        return str(1 + max([spent, *(int(v.version) for v in self.family(key).versions)]))
+        taken = (int(v.version) for v in self.family(key).versions if v.version.isdecimal())
+        return str(1 + max([spent, *taken]))
 
     def add(self, content: bytes, words: str, **fields: Any) -> Version:
         self.commit.entries += 1

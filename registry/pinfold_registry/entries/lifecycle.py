@@ -20,6 +20,7 @@ from pinfold.formats.policy import Policy
 Cause = Literal["superseded", "by hand", "rolled back", "unsigned"]
 
 DRAIN_SECONDS: dict[Cause, int] = {"superseded": 7 * 86_400, "by hand": 3_600}
+PROBE = "pinfold:probe"  # who submits the versions that drift opens
 
 
 class Version(Struct, kw_only=True):
@@ -137,8 +138,12 @@ class Family:
         for other in self.versions:
             if other.state == "approved":
                 yield move(other, "withdrawn", verdict, "superseded")
-            elif other.state == "pending" and other.number < entry.number:
-                # Or else a late approval of it would undo this one.
+            elif (
+                other.state == "pending"
+                and other is not entry
+                and (other.number < entry.number or other.submitted_by == PROBE)
+            ):
+                # Or else approving it would undo this one. A probe's is a copy of the one before.
                 yield move(other, "rejected", verdict, "superseded")
 
     def _roll_back(self, entry: Version, verdict: Verdict) -> list[Version]:
@@ -160,6 +165,7 @@ def move(entry: Version, state: State, verdict: Verdict, cause: Cause | None = N
             deadline = entry.drains_until and min(deadline, entry.drains_until)
     entry.state, entry.cause, entry.drains_until = state, cause, deadline
     entry.step, entry.decided_by, entry.approvals = entry.step + 1, verdict.by, []
+    entry.drift = None  # so that the next probe proposes it anew, if the entry is served again
     return entry
 
 

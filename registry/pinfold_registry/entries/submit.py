@@ -1,6 +1,7 @@
 """Submitting entries. To submit the same thing again changes nothing."""
 
 import time
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
@@ -8,6 +9,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from pinfold.errors import ConflictError, InvalidInputError, RevokedError, VerificationError
+from pinfold.formats.api import KeySubmission
 from pinfold.formats.canonical import Json
 from pinfold.formats.cards import Card, merge_signatures, read_card, verify_card
 from pinfold.formats.entries import RouteSpec, entry_digest
@@ -37,19 +39,32 @@ _REVIEWED = (
 )
 
 
+@dataclass(frozen=True)
 class Publishers:
-    """The tenant's publisher keys, as they stand in this transaction."""
+    """A tenant's publisher keys, by their ids. Two that are equal judge every card alike."""
 
-    def __init__(self, connection: Connection, tenant: str) -> None:
-        self._keys = trusted_keys(connection, tenant)
-        self.active = {key.id for key in self._keys if key.state == "active"}
+    keys: dict[str, KeySubmission]
+    retired: frozenset[str]
+
+    @classmethod
+    def of(cls, connection: Connection, tenant: str) -> "Publishers":
+        keys = trusted_keys(connection, tenant)
+        return cls(
+            {key.id: KeySubmission(key.jwk, tuple(key.names)) for key in keys},
+            frozenset(key.id for key in keys if key.state == "retired"),
+        )
+
+    def adding(self, submission: KeySubmission) -> "Publishers":
+        key = PublicKey.from_jwk(submission.jwk)
+        added = {key.id: KeySubmission(key.jwk, submission.names)}
+        return Publishers(self.keys | added, self.retired)
 
     def verify(self, document: Json) -> Card:
         name = document.get("name")
         if not isinstance(name, str):
             read_card(document)  # says all that is wrong with it
             raise InvalidInputError("the card has no name")
-        keys = [_parsed(*key.jwk.items()) for key in self._keys if permits(key.names, name)]
+        keys = [_parsed(*key.jwk.items()) for key in self.keys.values() if permits(key.names, name)]
         if not keys:
             read_card(document)
             raise VerificationError(
@@ -89,7 +104,7 @@ def submit_card(
         return known, _add_signatures(ledger, known, card, publishers)
     if digest in revoked:
         raise RevokedError(f"agent/{card.name}@{card.version} is revoked, which is final")
-    if publishers.active.isdisjoint(card.signers):
+    if publishers.retired.issuperset(card.signers):
         raise VerificationError("only a retired key signs this card: sign it with a current one")
     for endpoint in card.endpoints:
         check_endpoint(endpoint, commit.policy)
@@ -142,7 +157,8 @@ def _family(ledger: Ledger, kind: Kind, name: str) -> tuple[str, Family]:
     check_name(ledger.commit.actor, name)
     key = family_of(kind, name)
     family = ledger.family(key)
-    for first in family.versions[:1]:
+    # What was rejected keeps no name, or one mistake would take it for ever.
+    if first := next((v for v in family.versions if v.state != "rejected"), None):
         if first.name != name:
             raise ConflictError(
                 f"the name {name!a} differs from the existing {first.name!a} "
@@ -154,7 +170,7 @@ def _family(ledger: Ledger, kind: Kind, name: str) -> tuple[str, Family]:
 
 
 def _add_signatures(ledger: Ledger, entry: Version, card: Card, publishers: Publishers) -> Outcome:
-    if publishers.active.isdisjoint(card.signers) or entry.state in ("revoked", "rejected"):
+    if publishers.retired.issuperset(card.signers) or entry.state in ("revoked", "rejected"):
         return "unchanged"
     stored = msgspec.json.decode(ledger.content(entry))
     document = merge_signatures(stored, card.document)

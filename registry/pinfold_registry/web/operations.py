@@ -17,8 +17,7 @@ import structlog
 from litestar import Response
 from litestar.handlers import HTTPRouteHandler
 
-from pinfold.errors import InvalidInputError
-from pinfold.formats.canonical import parse_json, sha256, structure
+from pinfold.formats.canonical import encode_json, parse_json, sha256, structure
 from pinfold.formats.limits import KIB, check_size
 from pinfold_registry.access.roles import Permission, require
 from pinfold_registry.web.services import AnyRequest, Call, Services, bearer_token
@@ -63,7 +62,8 @@ class Operation:
 
     async def _handle(self, request: AnyRequest) -> Response[bytes]:
         services = Services.of(request)
-        actor, revision_id = await services.authenticator.identify(bearer_token(request))
+        holder = await services.authenticator.identify(bearer_token(request))
+        actor = holder.actor
         require(actor, self.permission)
         arguments = {name: self._from_path(request, name) for name in self.path_parameters}
         if "query" in self.hints:
@@ -73,7 +73,7 @@ class Operation:
         if not self.urgent(arguments.get("body")):
             services.authenticator.count_request(actor)
 
-        result = await self.function(Call(services, request, actor, revision_id), **arguments)
+        result = await self.function(Call(services, request, holder), **arguments)
         if self.method != "GET" and self.permission not in ("follow", "report"):
             log.info(self.function.__name__, tenant=actor.tenant, actor=actor.name)
         if result is None:
@@ -98,10 +98,7 @@ class Operation:
 
     def _parse(self, data: bytes) -> Any:
         value = parse_json(data, limit=self.limit, what="the request")
-        try:
-            msgspec.json.encode(value)
-        except UnicodeError:
-            raise InvalidInputError("the request holds half of a surrogate pair") from None
+        encode_json(value, "the request")  # what could not be stored is refused here
         return structure(value, self.hints["body"], "the request")
 
 

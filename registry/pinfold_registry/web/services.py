@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from pinfold.formats.api import Identity
 from pinfold_registry.access.authentication import Authenticator
+from pinfold_registry.access.tokens import Holder, check_still_held
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.jwts import JwtVerifier
 from pinfold_registry.snapshots.feed import Feed, Feeds
@@ -42,8 +43,15 @@ class Call:
 
     services: Services
     request: AnyRequest
-    actor: Identity
-    revision_id: str
+    holder: Holder
+
+    @property
+    def actor(self) -> Identity:
+        return self.holder.actor
+
+    @property
+    def revision_id(self) -> str:
+        return self.holder.revision_id
 
     @property
     def feed(self) -> Feed:
@@ -55,8 +63,19 @@ class Call:
         return await self.services.store.read(query, self.actor.tenant, *args, **kwargs)
 
     async def write(self, change: Callable[[Commit], T], *, dry_run: bool = False) -> T:
-        result, _ = await self.services.store.write(self.actor, change, dry_run=dry_run)
+        result, _ = await self.commit(change, dry_run=dry_run)
         return result
+
+    async def commit(
+        self, change: Callable[[Commit], T], *, dry_run: bool = False
+    ) -> tuple[T, int]:
+        """As `write`, and also gives the revision from which the change is in force."""
+
+        def permitted(commit: Commit) -> T:
+            check_still_held(commit, self.holder)
+            return change(commit)
+
+        return await self.services.store.write(self.actor, permitted, dry_run=dry_run)
 
 
 def bearer_token(request: AnyRequest) -> str:

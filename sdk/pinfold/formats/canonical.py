@@ -71,6 +71,14 @@ def parse_json(data: bytes, *, limit: int, what: str) -> Any:
     return value
 
 
+def encode_json(value: Any, what: str) -> bytes:
+    """Parsed JSON as UTF-8, which cannot hold all that an escape can spell."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeError:
+        raise InvalidInputError(f"{what} holds half of a surrogate pair") from None
+
+
 def parse_json_values(text: str, what: str) -> list[Any]:
     """As strictly as `parse_json`, values that follow one another, as in JSON Lines."""
     decoder = json.JSONDecoder(**_STRICT)

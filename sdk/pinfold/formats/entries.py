@@ -55,7 +55,9 @@ class RouteOptions(Document, frozen=True, kw_only=True, omit_defaults=True):
     upstream: Url
     protocol: Protocol = "mcp"
     agent: Text | None = None
-    description: Annotated[str, Meta(max_length=1024)] | None = None
+    description: (
+        Annotated[str, described(r"[^\x00]*", "text without NUL", max_length=1024)] | None
+    ) = None
     labels: Labels = {}
     scopes: tuple[Scope, ...] = ()
     auth: UpstreamAuth | None = None

@@ -41,7 +41,7 @@ async def decide_many(call: Call, body: Decisions) -> Decided:
     Without a version, a reference means the pending version to approve or reject, the approved
     ones to withdraw or roll back, and all of them to revoke.
     """
-    return Decided(*await call.services.store.write(call.actor, lambda c: decide(c, body)))
+    return Decided(*await call.commit(lambda commit: decide(commit, body)))
 
 
 async def decide_one(call: Call, action: Action, digest: str, decision: Decision) -> Entry:

@@ -19,7 +19,7 @@ from pinfold.formats.names import Digest
 from pinfold_registry.access.roles import check_name
 from pinfold_registry.access.tenants import read_policy
 from pinfold_registry.entries import queries
-from pinfold_registry.entries.batch import apply_batch, export_resources
+from pinfold_registry.entries.batch import export_resources, prepare_batch
 from pinfold_registry.entries.diff import diff_entry
 from pinfold_registry.entries.drafts import Draft
 from pinfold_registry.entries.fetch import prepare_peer, prepare_route
@@ -36,7 +36,7 @@ async def submit_agent(call: Call, body: Json) -> Entry:
     """Submit a signed A2A card. The same card with a new signature gains that signature."""
 
     def submit(commit: Commit) -> Entry:
-        publishers = Publishers(commit.connection, commit.tenant)
+        publishers = Publishers.of(commit.connection, commit.tenant)
         card = publishers.verify(body)
         with open_ledger(commit) as ledger:
             entry, _ = submit_card(ledger, card, publishers, lost_revocations(ledger, [card]))
@@ -66,7 +66,8 @@ async def submit_peer(call: Call, body: PeerSubmission) -> Entry:
 @operation("POST", "/v1/batches", "submit", limit=APPLY_BYTES)
 async def apply(call: Call, body: Batch) -> Applied:
     """Submit many resources, all or nothing."""
-    return await apply_batch(call.services.store, call.services.outbound, call.actor, body)
+    batch = await prepare_batch(call.services.store, call.services.outbound, call.actor, body)
+    return Applied(await call.write(batch.apply, dry_run=body.dry_run), body.dry_run)
 
 
 @operation("GET", "/v1/resources", "read")

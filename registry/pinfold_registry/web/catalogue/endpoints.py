@@ -88,9 +88,9 @@ class Endpoint:
 
     async def respond(self, request: AnyRequest, parameters: dict[str, str]) -> Response[bytes]:
         services = Services.of(request)
-        actor, revision_id = await _admit(services, request, parameters.pop("tenant", None))
-        require(actor, PERMISSION)
-        services.authenticator.count_request(actor)
+        holder = await _admit(services, request, parameters.pop("tenant", None))
+        require(holder.actor, PERMISSION)
+        services.authenticator.count_request(holder.actor)
         arguments = {
             name: structure(value, self.hints[name], f"the {name} in the path")
             for name, value in parameters.items()
@@ -98,7 +98,7 @@ class Endpoint:
         if "query" in self.hints:
             arguments["query"] = parse_query(request, self.hints["query"])
         try:
-            result = await self.function(Call(services, request, actor, revision_id), **arguments)
+            result = await self.function(Call(services, request, holder), **arguments)
         except NotFoundError as error:
             if not self.is_mcp:
                 raise

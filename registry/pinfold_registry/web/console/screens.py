@@ -90,14 +90,14 @@ def screen(
             services, secret = Services.of(request), browser.cookie(request, "session")
             try:
                 proof = await services.store.read(find_session, secret) if secret else None
-                actor, revision_id = await judge(services, proof)
+                holder = await judge(services, proof)
             except TokenRefusedError:
                 return _to_sign_in(request)
-            require(actor, permission)
+            require(holder.actor, permission)
             form = await browser.read_form(request, secret) if method == "POST" else {}
             if not urgent:
-                services.authenticator.count_request(actor)
-            return await function(Visit(services, request, actor, revision_id, secret, form))
+                services.authenticator.count_request(holder.actor)
+            return await function(Visit(services, request, holder, secret, form))
 
         return open_screen(method, path)(admit)
 

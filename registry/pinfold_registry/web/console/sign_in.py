@@ -86,7 +86,7 @@ async def sign_out(visit: Visit) -> Response[bytes]:
 
 async def _let_in(request: AnyRequest, proof: Proof, destination: str | None) -> Response[bytes]:
     services = Services.of(request)
-    actor, _ = await judge(services, proof)
+    actor = (await judge(services, proof)).actor
     require(actor, "read")
     services.authenticator.count_request(actor)
     if earlier := browser.cookie(request, "session"):
