@@ -1,6 +1,7 @@
 """Publisher keys: whose signatures the tenant accepts, and for which names."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -22,10 +23,11 @@ from pinfold.formats.api import (
     PublisherKey,
     Resource,
 )
-from pinfold.formats.canonical import structure
+from pinfold.formats.canonical import Json, structure
 from pinfold.formats.keys import PublicKey, Signer
 
 CARDS_A_BATCH = 200  # the largest cards then stay within the limit of one request
+FETCHES_AT_ONCE = 8  # so that a distant registry does not cost a round trip a card
 SHORTEST_ID = 8
 
 Which = Annotated[
@@ -181,15 +183,19 @@ class _Rotation:
     def sign_approved(self) -> None:
         entries = self.resting_on_old("approved")
         for start in range(0, len(entries), CARDS_A_BATCH):
-            cards = filter(None, map(self._sign, entries[start : start + CARDS_A_BATCH]))
-            applied = self._client.post("/v1/batches", Batch(list(cards)), Applied)
+            batch = entries[start : start + CARDS_A_BATCH]
+            with ThreadPoolExecutor(FETCHES_AT_ONCE) as pool:
+                cards = list(filter(None, map(self._sign, batch, pool.map(self._fetch, batch))))
+            applied = self._client.post("/v1/batches", Batch(cards), Applied)
             self.signed += [words.ref(card) for card in applied.items if card.action == "update"]
 
-    def _sign(self, entry: Entry) -> Resource | None:
+    def _fetch(self, entry: Entry) -> Json:
+        return self._client.get(f"/v1/entries/{entry.digest}", EntryDetail).content
+
+    def _sign(self, entry: Entry, stored: Json) -> Resource | None:
         """We vouch only for what the old key did, and for no longer, whatever the registry says."""
         from pinfold.formats.cards import sign_card, verify_card
 
-        stored = self._client.get(f"/v1/entries/{entry.digest}", EntryDetail).content
         try:
             card = verify_card(stored, [self._old], now=time.time())
         except VerificationError as error:
