@@ -6,11 +6,11 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from pinfold.cli.options import Url
 from pinfold_registry.signals import abandon_stuck_threads, run_until_signal
 
 _PORT = Parameter(validator=validators.Number(gte=0, lte=65_535))
 Port = Annotated[int, _PORT]
-Url = Annotated[str | None, Parameter(metavar="URL")]
 ProbeInterval = Annotated[str, Parameter(metavar="TIME", env_var="PINFOLD_PROBE_INTERVAL")]
 
 _LONGEST_INTERVAL = 365 * 86_400

@@ -135,7 +135,7 @@ def test_a_command_runs_with_its_streams_closed():
     closed = subprocess.run(
         ["sh", "-c", '"$@" <&- >&-', "-", *PINFOLD, "publish", "-"], stderr=subprocess.PIPE
     )
-    assert (closed.returncode, closed.stderr) == (1, b"error: - is empty\n")
+    assert (closed.returncode, closed.stderr) == (1, b"error: standard input is empty\n")
 
 
 def test_ctrl_c_ends_the_command_quietly():

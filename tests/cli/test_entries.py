@@ -177,6 +177,7 @@ def test_every_option_of_a_route_reaches_its_entry(cli, add_route):
         "rate_limit": 60,
         "timeout": 120,
         "instructions": "Add first.",
+        "own_instructions": True,
         "resources": True,
         "prompts": True,
     }

@@ -16,10 +16,18 @@ def parse(data):
     return parse_document(data, limit=APPLY_BYTES, what="a.yaml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("text", ['\r\n{"name":\t"Zoë"}\r\n', "---\r\n# a card\r\nname: Zoë\r\n"])
 def test_a_file_reads_the_same_however_it_was_saved(text, encoding):
-    assert parse(text.encode(encoding)) == {"name": "Zoë"}
+    mark = "\ufeff" if "16" in encoding else ""
+    assert parse((mark + text).encode(encoding)) == {"name": "Zoë"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ['{"name": "Zoe"}', "name: Zoë"])
+def test_utf16_without_a_byte_order_mark_is_refused_rather_than_guessed(text, encoding):
+    with pytest.raises(InvalidInputError):
+        parse(text.encode(encoding))
 
 
 @pytest.mark.parametrize("text", ["no", "On", "010", "0x1F", "1_000", "1:30", "2024-01-01", ".inf"])

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
+from pinfold.cli.options import Url
 from pinfold.cli.output import UsageError
 from pinfold.errors import InvalidInputError
 from pinfold.formats.tokens import tenant_of
+from pinfold.runtime import settings
 from pinfold_registry.signals import run_until_signal
 
 if TYPE_CHECKING:
     from pinfold.formats.plan import Gateway
 
 Port = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65_535))]
-Url = Annotated[str | None, Parameter(metavar="URL")]
 
 START_TIMEOUT = 10
 
@@ -69,9 +70,10 @@ def run(
         raise UsageError("--entry-point and --middleware need --kind traefik")
     if kind == "agentgateway" and deny_file:
         raise UsageError("agentgateway cannot enforce --deny-file")
-    url, token, trust_root = map(_setting, ("PINFOLD_URL", "PINFOLD_TOKEN", "PINFOLD_TRUST_ROOT"))
-    tenant = tenant_of(token)
-    urls = [each for each in url.split(",") if each.strip()]
+    needed = ("PINFOLD_URL", "PINFOLD_TOKEN", "PINFOLD_TRUST_ROOT")
+    hint = "See `pinfold gateway run --help`."
+    url, token, trust_root = (settings.required(name, hint) for name in needed)
+    urls, tenant = settings.urls(url), tenant_of(token)
     if tenant is None:
         raise InvalidInputError("PINFOLD_TOKEN must be what `pinfold gateway add` printed")
 
@@ -116,9 +118,3 @@ def run(
 
     configure_logs()
     run_until_signal(serve())
-
-
-def _setting(name: str) -> str:
-    if not (value := os.environ.get(name, "").strip()):
-        raise InvalidInputError(f"{name} is not set: see `pinfold gateway run --help`")
-    return value

@@ -15,6 +15,7 @@ from pinfold.formats.api import Report
 from pinfold.formats.canonical import structure
 from pinfold.formats.plan import Gateway, Plan
 from pinfold.formats.snapshot import ALL_VIEWS
+from pinfold.runtime import settings
 from pinfold.runtime.cache import DiskCache
 from pinfold.runtime.following.follower import Follower
 from pinfold.runtime.waiting import running
@@ -130,7 +131,7 @@ async def run_gateway(
         instance = Instance(name, gateway.kind, follower, proxy, converger)
         _measure(follower, converger)
         session = await enter(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
-        registry = urls[0].strip().rstrip("/")
+        registry = settings.urls(urls)[0]
         instance.reporter = Reporter(session, registry, token, instance.describe, converger.changed)
         stack.push_async_callback(instance.reporter.leave)
         await enter(running(instance.reporter.run()))

@@ -1,7 +1,5 @@
 """The registry's REST API, over urllib: aiohttp alone would double a command's time."""
 
-import os
-import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +18,7 @@ from pinfold.errors import InvalidInputError, UnavailableError
 from pinfold.formats.api import Page
 from pinfold.formats.limits import APPLY_BYTES, UPDATE_BYTES, check_size
 from pinfold.formats.problems import from_response
+from pinfold.runtime import settings
 
 T = TypeVar("T")
 
@@ -28,7 +27,6 @@ READ_TIMEOUT = 30
 WRITE_TIMEOUT = 600  # a batch may hold 100,000 entries
 RATE_LIMITED_TRIES = 6
 
-_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%-]*)?", re.ASCII)
 _HINT = "Source the admin.env that `pinfold dev` or `pinfold init` wrote, or ask an admin."
 
 
@@ -39,36 +37,11 @@ class Answer(NamedTuple):
 
 
 def registry_urls() -> list[str]:
-    """The registry's address, and after it those of any gateways, which the SDK falls back on."""
-    listed = os.environ.get("PINFOLD_URL", "").split(",")
-    urls = [url for item in listed if (url := item.strip().rstrip("/"))]
-    if not urls:
-        raise InvalidInputError("PINFOLD_URL is not set", [_HINT])
-    if not all(map(_is_address, urls)):
-        # The value is not repeated: it may hold a password, or be the token in the wrong place.
-        raise InvalidInputError(
-            "PINFOLD_URL is not an address such as https://registry.example.com",
-            ["It takes a scheme, a host, and perhaps a port and a path."],
-        )
-    return urls
-
-
-def _is_address(url: str) -> bool:
-    try:
-        return bool(_ADDRESS.fullmatch(url)) and urlsplit(url).port != 0
-    except ValueError:
-        return False
+    return settings.urls(settings.required("PINFOLD_URL", _HINT))
 
 
 def registry_token() -> str:
-    token = os.environ.get("PINFOLD_TOKEN", "").strip()
-    if not token:
-        raise InvalidInputError("PINFOLD_TOKEN is not set", [_HINT])
-    if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):  # RFC 6750, section 2.1
-        raise InvalidInputError(
-            "PINFOLD_TOKEN has a space, a quote or another stray character", ["Copy it again."]
-        )
-    return token
+    return settings.token(settings.required("PINFOLD_TOKEN", _HINT))
 
 
 class _Connection(HTTPConnection):

@@ -1,13 +1,11 @@
 """Keys in files and in the environment. No error here repeats a key's text."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from getpass import getpass
 from pathlib import Path
 
 from pinfold.cli import output
-from pinfold.cli.options import read_input
+from pinfold.cli.files import naming, read_input
 from pinfold.cli.output import UsageError
 from pinfold.errors import InvalidInputError
 from pinfold.formats.keys import (
@@ -18,7 +16,7 @@ from pinfold.formats.keys import (
     load_private_key,
     load_public_key,
 )
-from pinfold.runtime.disk import write_atomically
+from pinfold.runtime.disk import create_file, write_atomically
 
 KEY_VARIABLE = "PINFOLD_SIGNING_KEY"
 PASSWORD_VARIABLE = "PINFOLD_KEY_PASSWORD"
@@ -64,12 +62,8 @@ def create_files(*files: tuple[Path, bytes, int]) -> None:
     try:
         for path, data, mode in files:
             path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            create_file(path, data, mode=mode)
             created.append(path)
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
     except BaseException as error:
         for made in created:
             made.unlink()
@@ -100,15 +94,6 @@ def _holds_key(file: Path) -> bool:
             continue
         return True
     return False
-
-
-@contextmanager
-def naming(source: str) -> Iterator[None]:
-    """Say in which file bad input was found."""
-    try:
-        yield
-    except InvalidInputError as error:
-        raise type(error)(f"{source}: {error.summary}", error.problems) from None
 
 
 def _read(file: Path) -> bytes:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from pinfold.cli.files import name_of, read_document, read_input
 from pinfold.cli.key_files import read_public_key
-from pinfold.cli.options import read_input
 from pinfold.cli.server_json import Server, find_servers, to_route
 from pinfold.errors import InvalidInputError, LimitError
 from pinfold.formats.api import KeySubmission, PeerSubmission, Resource, RouteSubmission
 from pinfold.formats.canonical import Json, structure
-from pinfold.formats.files import locate_documents, parse_document
+from pinfold.formats.files import locate_documents
 from pinfold.formats.keys import PublicKey, load_public_key
 from pinfold.formats.limits import APPLY_BYTES, CARD_BYTES, ROUTE_BYTES, check_size
 
@@ -63,11 +63,11 @@ class Manifests:
         check_size(self._size, APPLY_BYTES, "the sum of the files")
         with self._at(None):
             if not data.strip():  # as a failed step leaves it, and --prune would act on that
-                raise InvalidInputError(f"{_name(file)} is empty")
-            documents, lines = locate_documents(data, limit=APPLY_BYTES, what=_name(file))
+                raise InvalidInputError(f"{name_of(file)} is empty")
+            documents, lines = locate_documents(data, limit=APPLY_BYTES, what=name_of(file))
             self.documents += len(documents)
             for number, document in enumerate(documents, 1):
-                place = _name(file) + (f", document {number}" if len(documents) > 1 else "")
+                place = name_of(file) + (f", document {number}" if len(documents) > 1 else "")
                 with self._at(place):
                     self._read_document(document, file, place, lines)
 
@@ -80,7 +80,7 @@ class Manifests:
             is_list = isinstance(document, list)
             for number, item in enumerate(document if is_list else [document], 1):
                 line = lines.get(id(item))
-                here = f"{_name(file)}:{line}" if line else place + f", item {number}" * is_list
+                here = f"{name_of(file)}:{line}" if line else place + f", item {number}" * is_list
                 with self._at(here):
                     self._add(*self._resource(item, file.parent), here)
 
@@ -116,8 +116,7 @@ class Manifests:
         if "server" in body:
             file = self._reference(structure(body.pop("server"), str, "`server`"), folder)
             variables = structure(body.pop("variables", {}), dict[str, str], "`variables`")
-            data = read_input(file, ROUTE_BYTES)
-            servers = find_servers(parse_document(data, limit=ROUTE_BYTES, what=str(file)))
+            servers = find_servers(read_document(file, ROUTE_BYTES))
             if len(servers) != 1:
                 raise InvalidInputError(f"{file} is not the server.json of one server")
             body = to_route(servers[0], variables, body)
@@ -132,11 +131,11 @@ class Manifests:
         usable = [server for server in servers if server.remote]
         for server in servers:
             if usable and not server.remote:
-                self.notes.append(f"{_name(file)}: skipped {server.name}, which has no remote")
+                self.notes.append(f"{name_of(file)}: skipped {server.name}, which has no remote")
                 continue
-            with self._at(_name(file)):
+            with self._at(name_of(file)):
                 route = self._route(to_route(server, imports.variables, given), file.parent)
-                self._add("route", route, _name(file))
+                self._add("route", route, name_of(file))
                 self.imported += 1
 
     def _public_key(self, written: Any, folder: Path) -> Json:
@@ -206,7 +205,3 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
             waiting += [(one, False) for one in inside if not one.name.startswith(".")]
         else:
             yield path
-
-
-def _name(file: Path) -> str:
-    return "standard input" if str(file) == "-" else str(file).encode(errors="replace").decode()

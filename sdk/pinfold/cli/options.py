@@ -3,14 +3,13 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, Token
 
 from pinfold.cli.output import UsageError
 from pinfold.errors import PinfoldError
-from pinfold.formats.limits import check_size
+from pinfold.formats.durations import parse_duration
 from pinfold.formats.visible import visible
 
 
@@ -26,19 +25,8 @@ AsJson = Annotated[bool, Parameter(help="Print one JSON value.")]
 Reason = Annotated[str | None, Parameter(help="Why, for the audit.")]
 Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask, even on a terminal.")]
 Patterns = Annotated[tuple[str, ...], Parameter(metavar="PATTERN")]
-
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-
-
-def read_input(path: Path, limit: int) -> bytes:
-    """A file's bytes, or standard input's for `-`. An endless one is refused at the limit."""
-    if str(path) == "-":
-        data = sys.stdin.buffer.read(limit + 1)
-    else:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    check_size(len(data), limit, str(path))
-    return data
+Labels = Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE")]
+Url = Annotated[str | None, Parameter(metavar="URL")]
 
 
 def confirm(question: str) -> None:
@@ -48,10 +36,18 @@ def confirm(question: str) -> None:
 
 
 def seconds(text: str, option: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9})([smhdw]?)", text.strip())
-    if not match:
+    length = parse_duration(text)
+    if length is None:
         raise UsageError(f"{option} takes a length of time, such as 90s, 15m, 12h or 30d: {text!r}")
-    return int(match[1]) * _SECONDS[match[2]]
+    return round(length)
+
+
+def lifetime(text: str) -> int:
+    """For --expires, where whoever types 90 does not mean seconds."""
+    length = seconds(text, "--expires")
+    if text.strip()[-1].isdigit():
+        raise UsageError(f"--expires needs a unit, as in {text}d")
+    return length
 
 
 def pairs(items: Iterable[str], option: str) -> list[tuple[str, str]]:

@@ -1,9 +1,10 @@
 """JSON and YAML as people save them, read strictly."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+import webencodings
 
 from pinfold.errors import InvalidInputError, LimitError
 from pinfold.formats.canonical import parse_json_values
@@ -23,16 +24,22 @@ class Located(NamedTuple):
     lines: dict[int, int]  # by `id()`: the line on which a YAML mapping near the top begins
 
 
-def locate_documents(data: bytes, *, limit: int, what: str) -> Located:
-    """Text that opens with a bracket is JSON or JSON Lines, and any other text is YAML."""
-    check_size(len(data), limit, what)
+def text_of(data: bytes, what: str) -> str:
+    """UTF-8, or the UTF-16 that a byte order mark announces, as Windows saves it."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(
             f"{what} is not UTF-8 text (line {line}): save it as UTF-8"
         ) from None
+    return text
+
+
+def locate_documents(data: bytes, *, limit: int, what: str) -> Located:
+    """Text that opens with a bracket is JSON or JSON Lines, and any other text is YAML."""
+    check_size(len(data), limit, what)
+    text = text_of(data, what)
     try:
         return _parse(text, limit, what)
     except LimitError:

@@ -1,6 +1,5 @@
 """Publisher keys: reading them, naming them, and the four JWS algorithms."""
 
-import json
 import re
 import warnings
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 
 from pinfold.errors import InvalidInputError
 from pinfold.formats.canonical import Json, canonical, parse_json, sha256
+from pinfold.formats.files import text_of
 from pinfold.formats.limits import KIB, check_size
 
 Algorithm = Literal["ES256", "EdDSA", "RS256", "PS256"]
@@ -208,8 +208,8 @@ def _read(data: bytes) -> Json | bytes:
     """A JWK's members, or PEM text. No error quotes the input, which may be a secret."""
     check_size(len(data), KEY_BYTES, "the key")
     try:
-        text = data.decode(json.detect_encoding(data)).strip()
-    except UnicodeError:
+        text = text_of(data, "the key").strip()
+    except InvalidInputError:
         raise InvalidInputError("the key is not text: give it as PEM or as a JWK") from None
     if text.startswith("{"):
         jwk: Json = parse_json(text.encode(), limit=KEY_BYTES, what="the key")

@@ -10,14 +10,17 @@ from pinfold.formats.canonical import described
 
 Kind = Literal["agent", "route", "peer"]
 
+SLUG = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
+DIGEST = "sha256:[0-9a-f]{64}"
+
 Slug = Annotated[
     str,
     described(
-        "[A-Za-z0-9][A-Za-z0-9._-]{0,62}",
+        SLUG,
         "up to 63 letters, digits, `.`, `_` and `-`, starting with a letter or a digit",
     ),
 ]
-Digest = Annotated[str, described("sha256:[0-9a-f]{64}", "`sha256:` and 64 hexadecimal digits")]
+Digest = Annotated[str, described(DIGEST, "`sha256:` and 64 hexadecimal digits")]
 Text = Annotated[str, described(r"[^\x00-\x1f\x7f]+", "text on one line", max_length=256)]
 Url = Annotated[
     str, described(r"https?://[^\x00-\x20\x7f]+", "an http or https URL", max_length=2048)

@@ -25,6 +25,16 @@ def replace_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
         raise
 
 
+def create_file(path: Path, data: bytes, *, mode: int) -> None:
+    """Raises FileExistsError rather than replace one, and leaves no half of one."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        _write(descriptor, data)
+    except BaseException:
+        path.unlink()
+        raise
+
+
 def append_durably(path: Path, data: bytes) -> None:
     _write(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), data)
     sync_folder(path.parent)

@@ -1,4 +1,4 @@
-"""Reads and checks a follower's settings. No error repeats a value: it could be a token."""
+"""Reads and checks a client's settings. No error repeats a value: it could be a token."""
 
 import os
 import re
@@ -7,11 +7,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pinfold.errors import InvalidInputError
+from pinfold.formats.durations import parse_duration
+from pinfold.formats.names import DIGEST
 from pinfold.formats.tokens import TENANT_NAME, tenant_of
 
 _REQUIRED = {"url": "PINFOLD_URL", "token": "PINFOLD_TOKEN", "trust_root": "PINFOLD_TRUST_ROOT"}
 _OPTIONAL = {"tenant": "PINFOLD_TENANT", "max_stale": "PINFOLD_MAX_STALE"}
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_ADDRESS = re.compile(r"(?i:https?)://([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?")
+_BEARER_TOKEN = re.compile("[A-Za-z0-9._~+/=-]+")  # RFC 6750, section 2.1
 
 
 def from_env(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,33 +27,44 @@ def from_env(options: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def required(name: str, hint: str) -> str:
+    if not (value := os.environ.get(name, "").strip()):
+        raise InvalidInputError(f"{name} is not set", [hint])
+    return value
+
+
 def seconds(value: float | str, name: str) -> float:
     if isinstance(value, str):
-        match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw]?)", value.strip().lower())
-        value = float(match[1]) * _UNITS[match[2]] if match else 0
+        value = parse_duration(value) or 0
     if not (isinstance(value, int | float) and value > 0):
         raise InvalidInputError(f"{name} must be a time above zero, such as 90, 15m or 24h")
     return value
 
 
 def urls(given: str | Sequence[str]) -> list[str]:
-    listed = [url.strip() for url in (given.split(",") if isinstance(given, str) else given)]
-    if not any(listed) or not all(map(_is_usable, filter(None, listed))):
+    """The registry's address, and after it those of any gateways that mirror it."""
+    listed = given.split(",") if isinstance(given, str) else given
+    found = [url for item in listed if (url := item.strip().rstrip("/"))]
+    if not found or not all(map(_is_address, found)):
         raise InvalidInputError(
-            "each URL in PINFOLD_URL must look like https://host:port, with no password or query"
+            "PINFOLD_URL is not an address such as https://registry.example.com",
+            ["It takes a scheme, a host, and perhaps a port and a path; no password or query."],
         )
-    return list(dict.fromkeys(url.rstrip("/") for url in listed if url))
+    return list(dict.fromkeys(found))
 
 
 def token(given: str) -> str:
-    if not re.fullmatch("[!-~]+", given := given.strip()):
-        raise InvalidInputError("PINFOLD_TOKEN is empty, or holds characters that no token has")
+    if not _BEARER_TOKEN.fullmatch(given := given.strip()):
+        raise InvalidInputError(
+            "PINFOLD_TOKEN is empty, or has a space, a quote or another stray character",
+            ["Copy it again."],
+        )
     return given
 
 
-def trust_root(given: str) -> str:
-    if not re.fullmatch("sha256:[0-9a-f]{64}", given := given.strip().lower()):
-        raise InvalidInputError("PINFOLD_TRUST_ROOT must be sha256: and 64 hexadecimal digits")
+def digest(given: str, name: str) -> str:
+    if not re.fullmatch(DIGEST, given := given.strip().lower()):
+        raise InvalidInputError(f"{name} must be sha256: and 64 hexadecimal digits")
     return given
 
 
@@ -66,10 +80,8 @@ def tenant(token: str, named: str | None) -> str:
     return chosen
 
 
-def _is_usable(url: str) -> bool:
+def _is_address(url: str) -> bool:
     try:
-        parts = urlsplit(url)
-        has_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        return bool(_ADDRESS.fullmatch(url)) and urlsplit(url).port != 0
     except ValueError:
         return False
-    return bool(has_address) and not re.search(r"[\s?#]", url) and "@" not in parts.netloc

@@ -7,11 +7,13 @@ from cyclopts import Parameter
 
 from pinfold.cli import output, words
 from pinfold.cli.client import Client
-from pinfold.cli.options import AsJson, Reason, Yes, confirm, read_input, seconds
+from pinfold.cli.files import read_input
+from pinfold.cli.options import AsJson, Reason, Yes, confirm, seconds
 from pinfold.cli.refs import look_up, meaning
 from pinfold.cli.rollout import wait_for_gateways
-from pinfold.errors import ConflictError, InvalidInputError
+from pinfold.errors import ConflictError
 from pinfold.formats.api import Action, Decided, Decisions, Entry, Target
+from pinfold.formats.files import text_of
 from pinfold.formats.limits import APPLY_BYTES
 
 Refs = Annotated[
@@ -162,8 +164,5 @@ def _show(decided: Decided, json: bool) -> None:
 
 
 def _from_standard_input() -> list[str]:
-    try:
-        text = read_input(Path("-"), APPLY_BYTES).decode("utf-8-sig")
-    except UnicodeError as error:
-        raise InvalidInputError(f"standard input is not UTF-8: {error}") from None
+    text = text_of(read_input(Path("-"), APPLY_BYTES), "standard input")
     return [line for raw in text.split("\n") if (line := raw.strip())]

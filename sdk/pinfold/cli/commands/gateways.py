@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from pinfold.cli import output
 from pinfold.cli.client import Client
-from pinfold.cli.options import AsJson, mapping
+from pinfold.cli.options import AsJson, Labels, Url, mapping
 from pinfold.cli.output import UsageError
 from pinfold.errors import NotFoundError
 from pinfold.formats.api import Gateway, GatewayRequest, NewGateway
@@ -18,7 +18,7 @@ def add(
     /,
     *,
     url: Annotated[str, Parameter(metavar="URL")],
-    select: Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE")] = (),
+    select: Labels = (),
     json: AsJson = False,
 ) -> None:
     """Register a gateway. Its token is printed once, alone on standard output.
@@ -62,8 +62,8 @@ def change(
     name: str,
     /,
     *,
-    url: Annotated[str | None, Parameter(metavar="URL")] = None,
-    select: Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE")] = (),
+    url: Url = None,
+    select: Labels = (),
     all_routes: bool = False,
     json: AsJson = False,
 ) -> None:

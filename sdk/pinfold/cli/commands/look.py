@@ -2,14 +2,12 @@
 
 from contextlib import suppress
 from itertools import islice
-from typing import Annotated
 
 import msgspec
-from cyclopts import Parameter
 
 from pinfold.cli import output, words
 from pinfold.cli.client import PAGE, Client
-from pinfold.cli.options import AsJson, Count, pairs
+from pinfold.cli.options import AsJson, Count, Labels, pairs
 from pinfold.cli.output import UsageError
 from pinfold.cli.refs import look_up
 from pinfold.formats.api import Diff, Entry, EntryDetail
@@ -27,7 +25,7 @@ def list_entries(
     state: State | None = None,
     kind: Kind | None = None,
     name: str | None = None,
-    label: Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE")] = (),
+    label: Labels = (),
     limit: Count = None,
     digests: bool = False,
     json: AsJson = False,

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from pinfold.cli import output
 from pinfold.cli.client import Client
-from pinfold.cli.options import AsJson, Count, pairs, read_input
+from pinfold.cli.files import read_document
+from pinfold.cli.options import AsJson, Count, Url, pairs
 from pinfold.cli.output import UsageError
 from pinfold.errors import ConflictError
 from pinfold.formats.canonical import structure
@@ -39,9 +40,9 @@ def allow(
     network: Networks = (),
     dns_suffix: tuple[str, ...] = (),
     secret: Annotated[tuple[str, ...], Parameter(metavar="NAME=ORIGIN")] = (),
-    issuer: Annotated[str | None, Parameter(metavar="URL")] = None,
+    issuer: Url = None,
     audience: str | None = None,
-    jwks_url: Annotated[str | None, Parameter(metavar="URL")] = None,
+    jwks_url: Url = None,
     json: AsJson = False,
 ) -> None:
     """Add to what the tenant allows. By default that is HTTPS to public addresses only.
@@ -159,9 +160,7 @@ def set_rules(
 
 
 def _read(file: Path) -> Policy:
-    from pinfold.formats.files import parse_document
-
-    document = parse_document(read_input(file, MIB), limit=MIB, what=str(file))
+    document = read_document(file, MIB)
     return structure(document, Policy, str(file))
 
 

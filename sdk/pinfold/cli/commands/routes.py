@@ -8,13 +8,13 @@ from cyclopts import Group, Parameter
 from pinfold.cli import output
 from pinfold.cli.client import Client
 from pinfold.cli.commands.submit import show_submitted
-from pinfold.cli.options import AsJson, Count, mapping, pairs, read_input, seconds
+from pinfold.cli.files import read_document, read_input
+from pinfold.cli.options import AsJson, Count, Labels, mapping, pairs, seconds
 from pinfold.cli.output import UsageError
 from pinfold.errors import InvalidInputError
 from pinfold.formats.api import Entry, RouteSubmission
 from pinfold.formats.canonical import Json, structure
 from pinfold.formats.entries import Protocol
-from pinfold.formats.files import parse_document
 from pinfold.formats.limits import ROUTE_BYTES
 
 _TOOLS = Parameter(group=Group("What an MCP route allows", sort_key=1))
@@ -29,7 +29,7 @@ def add(
     agent: str | None = None,
     protocol: Protocol | None = None,
     description: str | None = None,
-    label: Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE")] = (),
+    label: Labels = (),
     scope: tuple[str, ...] = (),
     rate_limit: Count = None,
     timeout: Annotated[str, Parameter(metavar="TIME")] = "5m",
@@ -168,7 +168,7 @@ def _read_certificates(file: Path) -> str:
 
 def _read_tools(file: Path, *, whole: bool) -> Json:
     """A tools/list result, the JSON-RPC response around one, or the bare list in it."""
-    found: Any = parse_document(read_input(file, ROUTE_BYTES), limit=ROUTE_BYTES, what=str(file))
+    found: Any = read_document(file, ROUTE_BYTES)
     if isinstance(found, list):
         found = {"tools": found}
     elif isinstance(found, dict) and "jsonrpc" in found:

@@ -11,22 +11,21 @@ import msgspec
 from cyclopts import Parameter
 
 from pinfold.cli import output, words
+from pinfold.cli.files import name_of, naming, read_document
 from pinfold.cli.key_files import (
     create_files,
-    naming,
     new_password,
     read_public_key,
     read_signer,
     save,
 )
-from pinfold.cli.options import AsJson, read_input, seconds
+from pinfold.cli.options import AsJson, lifetime
 from pinfold.cli.output import UsageError
 from pinfold.formats.canonical import Json
 from pinfold.formats.cards import Card, convert_card, sign_card, verify_card
 from pinfold.formats.cards.report import at, camel
 from pinfold.formats.cards.signatures import LAST_MOMENT
 from pinfold.formats.entries import entry_digest
-from pinfold.formats.files import parse_document
 from pinfold.formats.keys import Algorithm, generate_key
 from pinfold.formats.limits import CARD_BYTES
 
@@ -161,15 +160,12 @@ def verify(file: Path = Path("-"), /, *, key: list[Path], json: AsJson = False) 
 def _read_card(file: Path) -> tuple[str, Any]:
     if file == Path("-") and sys.stdin.isatty():
         raise UsageError("name a card's file, or pipe one in")
-    source = "standard input" if file == Path("-") else str(file)
-    return source, parse_document(read_input(file, CARD_BYTES), limit=CARD_BYTES, what=source)
+    return name_of(file), read_document(file, CARD_BYTES)
 
 
 def _moment(text: str) -> float:
     if "-" not in text[1:]:
-        if text.strip().isdecimal():
-            raise UsageError(f"--expires needs a unit, as in {text}d, or a date such as 2030-01-31")
-        until = time.time() + seconds(text, "--expires")
+        until = time.time() + lifetime(text)
     else:
         try:
             date = datetime.fromisoformat(text)

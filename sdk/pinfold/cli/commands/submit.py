@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pinfold.cli import output, words
 from pinfold.cli.client import Client
-from pinfold.cli.options import AsJson, read_input
+from pinfold.cli.files import read_document
+from pinfold.cli.options import AsJson
 from pinfold.errors import InvalidInputError
 from pinfold.formats.api import Applied, Batch, Entry, PeerSubmission, Planned, Resource
 from pinfold.formats.canonical import Json, structure
-from pinfold.formats.files import parse_document
 from pinfold.formats.limits import CARD_BYTES
 
 
@@ -76,7 +76,7 @@ def show_submitted(entries: Sequence[Entry | Planned]) -> None:
 
 
 def _read_card(file: Path) -> Json:
-    card = parse_document(read_input(file, CARD_BYTES), limit=CARD_BYTES, what=str(file))
+    card = read_document(file, CARD_BYTES)
     if not isinstance(card, dict):
         raise InvalidInputError(f"{file} is not an agent card, which is a JSON object")
     return card

@@ -8,11 +8,11 @@ from cyclopts import Parameter
 
 from pinfold.cli import output, words
 from pinfold.cli.client import Client
-from pinfold.cli.options import AsJson, Patterns, Yes, confirm, seconds
-from pinfold.cli.output import UsageError
+from pinfold.cli.options import AsJson, Patterns, Yes, confirm, lifetime
 from pinfold.errors import NotFoundError
 from pinfold.formats.api import Identity, NewToken, Token, TokenRequest
 from pinfold.formats.canonical import structure
+from pinfold.formats.names import SLUG
 
 
 def create(
@@ -38,10 +38,8 @@ def create(
         names: The names it may act on, where * is any text. It can be repeated.
         expires: How long it lasts, such as 12h or 90d. By default, until it is revoked.
     """
-    if expires and expires.strip().isdecimal():
-        raise UsageError(f"--expires needs a unit, as in {expires}d")
-    lifetime = None if expires is None else seconds(expires, "--expires")
-    fields = {"name": name, "role": role, "scopes": scope, "names": names, "expires_in": lifetime}
+    length = None if expires is None else lifetime(expires)
+    fields = {"name": name, "role": role, "scopes": scope, "names": names, "expires_in": length}
     request = structure(fields, TokenRequest, "the token")
     token = Client.from_env().post("/v1/tokens", request, NewToken)
     if json:
@@ -81,7 +79,7 @@ def revoke(name: str, /, *, yes: Yes = False, json: AsJson = False) -> None:
         name: The token's name, not its value.
     """
     # Checked here, so that a value given by mistake does not reach a URL, and thus a log.
-    if not re.fullmatch(r"(gateway:)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+    if not re.fullmatch(f"(gateway:)?{SLUG}", name):
         raise NotFoundError("that is not a token's name: see `pinfold token list`")
     client = Client.from_env()
     if output.is_interactive() and not yes and client.get("/v1/identity", Identity).name == name:

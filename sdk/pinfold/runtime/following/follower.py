@@ -57,7 +57,8 @@ class Follower:
         self._token = token
         links = [Link(url, lambda: self.token) for url in settings.urls(urls)]
         self.tenant = settings.tenant(self.token, tenant)
-        self._verifier = Verifier(settings.trust_root(trust_root), self.tenant, views)
+        trust_root = settings.digest(trust_root, "PINFOLD_TRUST_ROOT")
+        self._verifier = Verifier(trust_root, self.tenant, views)
         self._lock = asyncio.Lock()  # over changes to the verifier
         self._signal = Signal()
         self._poller = Poller(

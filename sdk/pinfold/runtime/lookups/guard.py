@@ -13,6 +13,7 @@ from pinfold.errors import (
 )
 from pinfold.formats.keys import PublicKey, load_public_key
 from pinfold.formats.names import permits
+from pinfold.runtime import settings
 
 if TYPE_CHECKING:
     from a2a.types import AgentCard
@@ -37,8 +38,7 @@ class Guard:
         self.agents = name_set(agents, "agents")
         self.routes = name_set(routes, "routes")
         self.fingerprints = {
-            name: {_fingerprint(each) for each in ([pinned] if isinstance(pinned, str) else pinned)}
-            for name, pinned in (fingerprints or {}).items()
+            name: _fingerprints(pinned) for name, pinned in (fingerprints or {}).items()
         }
         self.keys = None if publisher_keys is None else _keys(publisher_keys)
         patterns = name_set(endpoints, "endpoints")
@@ -83,10 +83,9 @@ def name_set(names: Iterable[str] | None, option: str) -> frozenset[str] | None:
     return frozenset(listed)
 
 
-def _fingerprint(text: str) -> str:
-    if not re.fullmatch("sha256:[0-9a-f]{64}", text := text.strip().lower()):
-        raise InvalidInputError("a fingerprint is sha256: and 64 hexadecimal digits")
-    return text
+def _fingerprints(pinned: str | Iterable[str]) -> set[str]:
+    listed = [pinned] if isinstance(pinned, str) else pinned
+    return {settings.digest(each, "a fingerprint") for each in listed}
 
 
 def _keys(keys: Iterable[PublicKey | bytes]) -> dict[str, PublicKey]:

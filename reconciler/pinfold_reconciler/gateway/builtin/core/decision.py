@@ -3,6 +3,7 @@
 import re
 
 from pinfold.formats.mcp import PIN_DIGEST_HEADER, SESSION_HEADER
+from pinfold.formats.names import SLUG
 from pinfold_reconciler.gateway.builtin.core import a2a, mcp
 from pinfold_reconciler.gateway.builtin.core.callers import Caller
 from pinfold_reconciler.gateway.builtin.core.messages import id_of
@@ -13,9 +14,7 @@ from pinfold_reconciler.gateway.builtin.core.seals import Seals, claimed_version
 from pinfold_reconciler.gateway.builtin.core.verdicts import Answer, Forward, Request, Target
 
 # Matched before any decoding, so that no escape means one thing here and another upstream.
-_TARGET = re.compile(
-    r"/(mcp|a2a)/([A-Za-z0-9][A-Za-z0-9._-]{0,62})(?:(?:@|%40)([0-9]{1,18}))?(/[!-~]*)?"
-)
+_TARGET = re.compile(rf"/(mcp|a2a)/({SLUG})(?:(?:@|%40)([0-9]{{1,18}}))?(/[!-~]*)?")
 _EMERGENCIES = (Reason.revoked_route, Reason.revoked_token, Reason.denied)
 
 
