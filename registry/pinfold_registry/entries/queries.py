@@ -1,6 +1,7 @@
 """Reading entries."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +14,7 @@ from pinfold.formats.names import Kind, Ref, fold
 from pinfold.formats.versions import version_key
 from pinfold_registry.entries.lifecycle import Family, Version, family_of
 from pinfold_registry.storage.database import chunks, shaped
-from pinfold_registry.storage.paging import Paging
+from pinfold_registry.storage.paging import STATEMENTS, Paging, Query
 from pinfold_registry.storage.tables import TROUBLED, contents, entries
 
 _OWN = entries.c.tenant == bindparam("tenant")
@@ -32,7 +33,7 @@ class EntryFilter(Struct, frozen=True, kw_only=True):
     kind: Kind | None = None
     state: State | None = None
     name: str | None = None
-    labels: list[str] = []  # each is `key=value`
+    labels: tuple[str, ...] = ()  # each is `key=value`
     words: str | None = None  # all must be in the name, the description, the skills or the tools
     troubled: bool = False  # only what is served, and has drifted or fails its probe
 
@@ -103,6 +104,11 @@ def show_entry(connection: Connection, tenant: str, digest: str) -> EntryDetail:
 def list_entries(
     connection: Connection, tenant: str, where: EntryFilter, paging: Paging
 ) -> Page[Entry]:
+    return paging.page(connection, _matching(tenant, where), entries.c.number, Entry)
+
+
+@lru_cache(STATEMENTS)
+def _matching(tenant: str, where: EntryFilter) -> Query:
     query = _LISTED.where(entries.c.tenant == tenant)
     if where.kind:
         query = query.where(entries.c.kind == where.kind)
@@ -125,7 +131,7 @@ def list_entries(
         query = query.join(contents).where(
             *(contents.c.words.contains(word, autoescape=True) for word in words[:32])
         )
-    return paging.page(connection, query, entries.c.number, Entry)
+    return query
 
 
 _PUNCTUATION = str.maketrans("", "", "._-")

@@ -32,7 +32,7 @@ class KindQuery(PageQuery, frozen=True, kw_only=True):
 
     def filter(self, kind: Kind | None) -> EntryFilter:
         return EntryFilter(
-            kind=kind, state=self.state, name=self.name, labels=self.label, words=self.q
+            kind=kind, state=self.state, name=self.name, labels=tuple(self.label), words=self.q
         )
 
 
