@@ -14,14 +14,14 @@ from pinfold.errors import UnavailableError, VerificationError
 from pinfold.formats.envelope import Envelope
 from pinfold.formats.salvage import salvage_token
 from pinfold.formats.snapshot import ALL_VIEWS, Head, Root, Snapshot, Update, fingerprint
-from pinfold.formats.views import Record
 from pinfold.runtime.cache import DiskCache
 from pinfold.runtime.following.follower import Follower
 from pinfold_reconciler.nats_bus import NatsBus
 from pinfold_registry.access.gateways import list_gateways
 from pinfold_registry.access.tenants import tenant_names
+from pinfold_registry.snapshots.evidence import Evidence, longest_chain
 from pinfold_registry.snapshots.keyring import read_key
-from pinfold_registry.snapshots.recovery import Evidence, Recovered, longest_chain, recover_database
+from pinfold_registry.snapshots.recovery import Recovered, recover_database
 from pinfold_registry.snapshots.roots import existing_roots
 from pinfold_registry.storage.store import Store
 
@@ -104,8 +104,7 @@ def _add_events(
     for event in (event for event in events if event.head.is_signed_by(*keys)):
         head = event.head.claims(Head)
         if head.tenant == tenant:
-            puts = (put for delta in event.deltas.values() for put in delta.put.items())
-            evidence.events.append((head, [Record(key, bytes(body)) for key, body in puts]))
+            evidence.events.append((head, event.deltas))
 
 
 def _gateway_urls(connection: Connection) -> dict[str, list[str]]:

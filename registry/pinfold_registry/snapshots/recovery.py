@@ -1,37 +1,52 @@
 """After a restore: take back what must not be forgotten, and start a new epoch."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 from sqlalchemy import delete, insert, select
 
-from pinfold.errors import PinfoldError, VerificationError
+from pinfold.errors import PinfoldError
 from pinfold.formats.api import GatewayRequest
 from pinfold.formats.builder import next_root
 from pinfold.formats.envelope import Envelope
-from pinfold.formats.names import Kind
 from pinfold.formats.records import (
-    REVOKED,
+    CARRIERS,
+    GATEWAYS,
+    ROUTES,
+    BackendRecord,
     CallerRecord,
-    CardRecord,
+    CarrierRecord,
     GatewayRecord,
     Revocation,
+    card_key,
+    carrier_key,
+    gateway_key,
     read,
+    readable,
+    revocation_key,
+    route_key,
 )
-from pinfold.formats.snapshot import Head, Root, Snapshot, fingerprint
-from pinfold.formats.verifier import verify_roots
-from pinfold.formats.views import Record, View, subject_of
-from pinfold_registry.access.gateways import TOKEN_PREFIX, set_gateway
+from pinfold.formats.snapshot import Root
+from pinfold.formats.views import Record, subject_of
+from pinfold_registry.access.gateways import TOKEN_PREFIX, remove_gateway, set_gateway
 from pinfold_registry.access.publishers import find_key, revoke_key
-from pinfold_registry.access.tokens import add_token, revoke_hash
+from pinfold_registry.access.tokens import add_token, live_hash, revoke_hash
 from pinfold_registry.entries.decide import record_decision
 from pinfold_registry.entries.ledger import open_ledger
 from pinfold_registry.entries.lifecycle import Cause, Verdict, family_of, move
+from pinfold_registry.outbound.addresses import check_endpoint
+from pinfold_registry.snapshots.evidence import (
+    Counted,
+    Evidence,
+    LostHistory,
+    Views,
+    describe,
+    missing_from,
+)
 from pinfold_registry.snapshots.history import is_foreign, read_views
 from pinfold_registry.snapshots.roots import (
     add_roots,
@@ -44,35 +59,13 @@ from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.store import Store
 from pinfold_registry.storage.tables import audit, entries, spent_versions, tokens
 
-T = TypeVar("T", bound=Struct)
-
 REASON = "decided before the database was restored"
-
-
-@dataclass
-class Evidence:
-    """What gateways and NATS still hold of one tenant."""
-
-    snapshots: list[Snapshot] = field(default_factory=list)  # verified whole
-    # An event's head is signed, but its records prove nothing alone: they may only take away.
-    events: list[tuple[Head, list[Record]]] = field(default_factory=list)
 
 
 class Recovered(Struct):
     tenant: str
     taken_back: list[str] = []
     lost: list[str] = []
-
-
-def longest_chain(chains: Sequence[tuple[Envelope, ...]]) -> tuple[Envelope, ...]:
-    """The longest valid chain of roots that goes on from the first one given."""
-    best = chains[0]
-    for chain in chains:
-        if len(chain) > len(best) and chain[: len(best)] == best:
-            with suppress(VerificationError):
-                verify_roots(chain, fingerprint(best[0]))
-                best = chain
-    return best
 
 
 def recover_database(
@@ -92,30 +85,24 @@ def recover_database(
 
 def _recover(commit: Commit, evidence: Evidence) -> Recovered:
     assert commit.head is not None
-    report = Recovered(commit.tenant)
-    ours = read_views(commit.connection, commit.head, None)
-    ahead = [s for s in evidence.snapshots if is_foreign(commit.connection, s.head)]
-    events = [(head, put) for head, put in evidence.events if is_foreign(commit.connection, head)]
-    records = [record for _, put in events for record in put]
-    records += [record for s in ahead for view in s.views.values() for record in view]
+    ours, report = read_views(commit.connection, commit.head, None), Recovered(commit.tenant)
+    revocations = [r for r in evidence.revocations() if not ours["gateway"].get(r.key)]
+    numbers = evidence.numbers()
 
-    revocations = {
-        record.key: record
-        for record in records
-        if record.key.startswith(REVOKED) and not ours["gateway"].get(record.key)
-    }
-    report.taken_back += _revoke_again(commit, list(_readable(revocations.values(), Revocation)))
-    _spend_versions(commit, records)
-    if newest := max(ahead, key=lambda s: (s.head.position, s.head.issued_at), default=None):
-        report.taken_back += _withdraw_again(commit, newest)
-        report.taken_back += _readmit(commit, newest.views["gateway"], ours["gateway"], revocations)
-    missing = {name for r in records if _lacks(ours, r) and (name := _describe(r))}
-    report.lost += sorted(missing - set(report.taken_back))
+    report.taken_back += _revoke_again(commit, revocations)
+    _spend_numbers(commit, numbers)
+    report.lost += _reject_reused_numbers(commit, numbers)
+    if lost := evidence.replay(ours, partial(is_foreign, commit.connection)):
+        report.taken_back += _withdraw_again(commit, ours, lost)
+        report.taken_back += _readmit(commit, lost.proven, {r.key for r in revocations})
+        report.taken_back += _remove_gateways_again(commit, ours, lost.views)
+        _keep_carriers(commit, lost.views)
+        report.lost += sorted(missing_from(ours, lost.views) - set(report.taken_back))
+        # Revisions go on from the highest seen, so that nothing that compares them is misled.
+        highest = max(commit.head.revision, lost.head.revision)
+        commit.head = msgspec.structs.replace(commit.head, revision=highest)
 
-    # Revisions go on from the highest seen, so that nothing that compares them is misled.
-    heads = [commit.head, *(head for head, _ in events), *(snapshot.head for snapshot in ahead)]
-    highest = max(head.revision for head in heads)
-    commit.head, commit.forked = msgspec.structs.replace(commit.head, revision=highest), False
+    commit.forked = False
     commit.follow_new_root()
     commit.record(
         Act.RECOVER, "history", taken_back=len(report.taken_back), lost=report.lost[:1000]
@@ -126,128 +113,114 @@ def _recover(commit: Commit, evidence: Evidence) -> Recovered:
 def _revoke_again(commit: Commit, revocations: list[Revocation]) -> Iterator[str]:
     verdict = Verdict(commit.actor.name, commit.now)
     with open_ledger(commit) as ledger:
-        for revocation in (r for r in revocations if r.kind != "key" and r.kind != "token"):
+        for revocation in (r for r in revocations if r.kind not in ("key", "token")):
             # Agents hear of it even if the entry was lost, since they may have pinned it.
             commit.revoke(revocation, tell_agents=True)
             for entry in ledger.load_where(entries.c.digest == revocation.digest):
                 record_decision(ledger, [move(entry, "revoked", verdict)], REASON)
             yield f"the revocation of {revocation.kind}/{revocation.name}@{revocation.version}"
-    for revocation in revocations:
+    for revocation in (r for r in revocations if r.kind in ("key", "token")):
         if revocation.kind == "token":
             revoke_hash(commit, revocation.name)
-        elif revocation.kind == "key" and find_key(commit, revocation.name):
+        elif find_key(commit, revocation.name):
             revoke_key(commit, revocation.name, REASON)
-        elif revocation.kind == "key":
-            commit.revoke(revocation, tell_agents=True)
         else:
-            continue
+            commit.revoke(revocation, tell_agents=True)
         yield f"the revocation of the {revocation.kind} {revocation.name}"
 
 
-def _spend_versions(commit: Commit, records: list[Record]) -> None:
+def _spend_numbers(commit: Commit, numbers: list[Counted]) -> None:
     """So that `bookings@3` never comes to mean two things."""
-    seen: list[tuple[Kind, str, str]] = []
-    for record in records:
-        kind, _, name = subject_of(record.key).removeprefix(REVOKED).partition("/")
-        if kind in ("route", "agent", "peer"):
-            seen += [(n.kind, name, n.version) for n in _readable([record], _Numbered)]
-    query = select(spent_versions.c.family, spent_versions.c.version).filter_by(
-        tenant=commit.tenant
-    )
-    spent = dict(commit.connection.execute(query).all())
-    for kind, name, version in seen:
-        if kind != "agent" and version.isdecimal() and len(version) < 16:
-            family = family_of(kind, name)
-            spent[family] = max(spent.get(family, 0), int(version))
+    query = select(spent_versions.c.family, spent_versions.c.version)
+    spent = dict(commit.connection.execute(query.filter_by(tenant=commit.tenant)).all())
+    for each in numbers:
+        family = family_of(each.kind, each.name)
+        spent[family] = max(spent.get(family, 0), int(each.version))
     commit.connection.execute(delete(spent_versions).filter_by(tenant=commit.tenant))
     if rows := [{"tenant": commit.tenant, "family": f, "version": v} for f, v in spent.items()]:
         commit.connection.execute(insert(spent_versions), rows)
 
 
-class _Numbered(Struct):
-    version: str
-    kind: Kind = "route"
+def _reject_reused_numbers(commit: Commit, numbers: list[Counted]) -> Iterator[str]:
+    """Between the restore and now, a submission or a probe may have taken a spent number."""
+    digests = {(each.kind, each.name, each.version): each.digest for each in numbers}
+    verdict = Verdict(commit.actor.name, commit.now)
+    with open_ledger(commit) as ledger:
+        for entry in ledger.load_where(entries.c.state == "pending", entries.c.kind != "agent"):
+            if digests.get((entry.kind, entry.name, entry.version)) not in (None, entry.digest):
+                reason = "its number meant other content before the database was restored"
+                record_decision(ledger, [move(entry, "rejected", verdict)], reason)
+                yield f"the pending {entry.ref}, whose number was already spent"
 
 
-def _withdraw_again(commit: Commit, newest: Snapshot) -> Iterator[str]:
-    """What was no longer served must not come back either."""
-    runtime = newest.views["runtime"]
+def _withdraw_again(commit: Commit, ours: Views, lost: LostHistory) -> Iterator[str]:
+    """What was no longer served must not come back either, nor drain for longer than it did."""
     approved_since = select(audit.c.digest).where(
         audit.c.tenant == commit.tenant,
         audit.c.action == Act.APPROVE.value,
-        audit.c.at > newest.head.issued_at,
+        audit.c.at > lost.head.issued_at,
     )
+    live = (entries.c.state == "approved") | entries.c.drains_until.is_not(None)
+    runtime, verdict = lost.views["runtime"], Verdict(commit.actor.name, commit.now)
     with open_ledger(commit) as ledger:
-        served = entries.c.state == "approved"
-        for entry in ledger.load_where(served, entries.c.digest.not_in(approved_since)):
-            group = runtime.group(f"{'route' if entry.kind == 'route' else 'agent'}/{entry.name}")
-            if not any(record.key.endswith(f"@{entry.version}") for record in group):
-                # A version that another replaced drains, as it did then.
-                cause: Cause = "superseded" if group else "by hand"
-                verdict = Verdict(commit.actor.name, commit.now)
+        for entry in ledger.load_where(live, entries.c.digest.not_in(approved_since)):
+            key = (route_key if entry.kind == "route" else card_key)(entry.name, entry.version)
+            if runtime.get(key):
+                continue
+            theirs, mine = _backend(lost.views, key), _backend(ours, key)
+            if entry.state == "approved":
+                # Only what was replaced, and not stopped, may come back by a rollback.
+                was_replaced = theirs and runtime.group(ROUTES + entry.name)
+                cause: Cause = "superseded" if was_replaced else "by hand"
                 record_decision(ledger, [move(entry, "withdrawn", verdict, cause)], REASON)
                 yield f"the withdrawal of {entry.ref}"
+            # If a lost version had narrowed its grants, to drain now would give them back.
+            drains = theirs.drains_until if theirs and mine and theirs.spec == mine.spec else None
+            entry.drains_until = drains and entry.drains_until and min(drains, entry.drains_until)
+            ledger.touch([entry])
 
 
-def _readmit(
-    commit: Commit, theirs: View, ours: View, revoked: Mapping[str, Record]
-) -> Iterator[str]:
+def _backend(views: Views, key: str) -> BackendRecord | None:
+    return next(readable(filter(None, [views["gateway"].get(key)]), BackendRecord), None)
+
+
+def _readmit(commit: Commit, proven: Views, revoked: set[str]) -> Iterator[str]:
     """Tokens of agents and gateways: a signed view has their hashes, so they need no new ones."""
-    for record in theirs:
+    known = set(commit.connection.scalars(select(tokens.c.hash).filter_by(tenant=commit.tenant)))
+    admitters = {"caller": _admit_caller, "gateway-token": _admit_gateway}
+    for record in proven["gateway"]:
         kind, _, digest = subject_of(record.key).partition("/")
-        if kind not in ("caller", "gateway-token") or ours.get(record.key):
-            continue
-        if f"{REVOKED}token/{digest}@" in revoked or commit.connection.scalar(
-            select(tokens.c.name).filter_by(hash=digest)
-        ):
-            continue
-        with suppress(PinfoldError):  # its name is taken, so it is listed as lost
-            if kind == "caller":
-                caller = read(record, CallerRecord)
-                add_token(
-                    commit,
-                    digest,
-                    caller.name,
-                    "runtime",
-                    scopes=caller.scopes,
-                    names=caller.names,
-                    expires_at=caller.expires_at,
-                )
-            else:
-                gateway = read(record, GatewayRecord)
-                add_token(commit, digest, TOKEN_PREFIX + gateway.name, "gateway")
-                set_gateway(commit, GatewayRequest(gateway.name, gateway.url, gateway.selector))
-            yield str(_describe(record))
+        is_new = digest not in known and revocation_key("token", digest) not in revoked
+        if kind in admitters and is_new:
+            with suppress(PinfoldError):  # then it is listed as lost
+                admitters[kind](commit, digest, record)
+                yield str(describe(record))
 
 
-def _lacks(ours: Mapping[str, View], record: Record) -> bool:
-    held = [mine for view in ours.values() if (mine := view.get(record.key))]
-    if record.key.startswith("route/"):  # which may only have begun to drain
-        return not held
-    return all(mine.hash != record.hash for mine in held)
+def _admit_caller(commit: Commit, digest: str, record: Record) -> None:
+    was = read(record, CallerRecord)
+    scopes, names, until = was.scopes, was.names, was.expires_at
+    add_token(commit, digest, was.name, "runtime", scopes=scopes, names=names, expires_at=until)
 
 
-def _describe(record: Record) -> str | None:
-    kind, _, name = subject_of(record.key).partition("/")
-    with suppress(VerificationError):
-        match kind:
-            case "agent":
-                card = read(record, CardRecord)
-                return f"{card.kind}/{card.name}@{card.version}"
-            case "route":
-                return record.key
-            case "key":
-                return f"the publisher key {name}"
-            case "caller":
-                return f"the token {read(record, CallerRecord).name}"
-            case "gateway-token":
-                return f"the gateway {read(record, GatewayRecord).name}"
-            case "policy":
-                return "a change of policy"
-    return None
+def _admit_gateway(commit: Commit, digest: str, record: Record) -> None:
+    gateway = read(record, GatewayRecord)
+    check_endpoint(gateway.url, commit.policy)  # first, so that a refusal leaves no token behind
+    add_token(commit, digest, TOKEN_PREFIX + gateway.name, "gateway")
+    set_gateway(commit, GatewayRequest(gateway.name, gateway.url, gateway.selector))
 
 
-def _readable(records: Iterable[Record], shape: type[T]) -> Iterator[T]:
-    for record in records:
-        with suppress(VerificationError):
-            yield read(record, shape)
+def _remove_gateways_again(commit: Commit, ours: Views, theirs: Views) -> Iterator[str]:
+    """Or agents would send their calls, and their tokens, to an address that was given up."""
+    for gateway in readable(ours["runtime"].group(GATEWAYS), GatewayRecord):
+        is_gone = not theirs["runtime"].get(gateway_key(gateway.name))
+        if is_gone and not live_hash(commit, TOKEN_PREFIX + gateway.name):
+            remove_gateway(commit, gateway.name)
+            yield f"the removal of the gateway {gateway.name}"
+
+
+def _keep_carriers(commit: Commit, theirs: Views) -> None:
+    """An agent whose route was lost must not be called around the gateway."""
+    records = (record for record in theirs["runtime"] if record.key.startswith(CARRIERS))
+    for carrier in readable(records, CarrierRecord):
+        commit.put("runtime", carrier_key(carrier.agent, carrier.route), carrier)
