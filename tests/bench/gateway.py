@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from pinfold.formats.entries import Tool
-from pinfold.testing.gateways import Scene
+from pinfold.testing.scene import Scene
 from tests.bench import floors, peer
 from tests.bench.load import AT_ONCE, fetch, loading, request
 from tests.bench.rows import FLAT, Row, ahead, rate

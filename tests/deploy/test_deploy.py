@@ -20,10 +20,10 @@ from pinfold.formats.keys import generate_key
 from pinfold_reconciler.demo.cards import trip_planner
 from pinfold_reconciler.gateway.builtin.core.refusals import Reason
 from pinfold_reconciler.nats_bus import NatsBus
-from tests.gateway.stage import serving
 from tests.support import eventually_async, free_port, programs
 from tests.support.deployments import Service, Tenant, http_get, read_env, run_pinfold
 from tests.support.issuers import Provider
+from tests.support.loopback import serving
 from tests.support.processes import Process
 
 DEPLOY = programs.ROOT / "docs" / "deploy"

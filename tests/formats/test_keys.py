@@ -9,7 +9,7 @@ from joserfc.jwk import import_key
 from pinfold.errors import InvalidInputError, VerificationError
 from pinfold.formats.cards import sign_card
 from pinfold.formats.keys import PublicKey, load_private_key, load_public_key
-from pinfold.testing.signers import SignerSuite
+from pinfold.testing import SignerSuite
 from tests.formats.cards.samples import ALGORITHMS, b64, minimal, signer
 
 

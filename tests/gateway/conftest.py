@@ -1,6 +1,6 @@
 import pytest
 
-from pinfold.testing.gateways import Scene
+from pinfold.testing.scene import Scene
 from tests.gateway.stage import Registry
 from tests.support.mcp_servers import McpServer, definition
 

@@ -10,6 +10,7 @@ from pinfold.formats.api import Report
 from pinfold.formats.mcp import CAPABILITIES_META, REVISION_META, STATELESS_REVISION
 from pinfold_reconciler.gateway.embedded import run_gateway
 from tests.support import eventually_async, free_port
+from tests.support.loopback import serving
 
 
 class Registry:
@@ -27,7 +28,7 @@ class Registry:
 
     @asynccontextmanager
     async def up(self):
-        routes = [web.post("/v1/sync", self.scene.publisher._sync)]
+        routes = [web.post("/v1/sync", self.scene.publisher.handle_sync)]
         async with serving(*routes, web.post("/v1/reports", self._report), port=self.port):
             yield self
 
@@ -54,19 +55,6 @@ class Registry:
         report = msgspec.json.decode(await request.read(), type=Report)
         self.reports.append(report)
         return web.Response(status=204)
-
-
-@asynccontextmanager
-async def serving(*routes, port=0, ssl_context=None):
-    app = web.Application()
-    app.add_routes(routes)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.001, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=ssl_context).start()
-        yield f"{'https' if ssl_context else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
 
 
 async def call_tool(url, token, route, tool="read", **headers):

@@ -18,9 +18,10 @@ from pinfold.formats import records
 from pinfold.formats.entries import BearerAuth, HeaderAuth, OAuthAuth, Tool
 from pinfold.formats.policy import Policy
 from pinfold.formats.tokens import token_hash
-from pinfold.testing.gateways import GatewayConformance, tool
+from pinfold.testing import GatewaySuite
+from pinfold.testing.scene import tool
 from pinfold_reconciler.gateway.agentgateway import Agentgateway
-from tests.gateway.stage import serving
+from tests.support.loopback import serving
 
 INTERNAL = "https://mcp.corp.example"
 
@@ -142,7 +143,7 @@ def internal(scene, monkeypatch):
     scene.put({records.POLICY: policy})
 
 
-class TestAgentgateway(GatewayConformance):
+class TestAgentgateway(GatewaySuite):
     @pytest.fixture
     def tamper(self, model):
         async def tamper():
@@ -159,7 +160,7 @@ class Forgetful(Agentgateway):
 
 async def test_the_suite_fails_a_gateway_that_keeps_old_routes(scene, gateway, call):
     gateway.__class__ = Forgetful
-    suite = GatewayConformance()
+    suite = GatewaySuite()
     with pytest.raises(AssertionError):
         await suite.test_routes_that_are_removed_revoked_or_not_selected_stop(scene, gateway, call)
 

@@ -15,7 +15,7 @@ from pinfold.formats.policy import Policy
 from pinfold.formats.records import Revocation
 from pinfold.formats.tokens import token_hash
 from pinfold.runtime.cache import DiskCache
-from pinfold.testing.gateways import GatewayConformance
+from pinfold.testing import GatewaySuite
 from pinfold_reconciler.bus import MemoryBus
 from pinfold_reconciler.gateway import converge, reports, vetting
 from pinfold_reconciler.gateway.embedded import Builtin
@@ -33,7 +33,7 @@ def _quick_checks(monkeypatch):
     monkeypatch.setattr(converge, "RETRY_AFTER", 0.05)
 
 
-class TestBuiltin(GatewayConformance):
+class TestBuiltin(GatewaySuite):
     test_tampering_is_seen_and_repaired = None  # it holds no configuration to tamper with
 
     @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from pinfold.errors import InvalidInputError
 from pinfold.formats.mcp import PIN_REVISION_HEADER
 from pinfold.formats.records import Revocation
-from pinfold.testing.gateways import GatewayConformance
+from pinfold.testing import GatewaySuite
 from pinfold_reconciler.gateway import converge, external
 from pinfold_reconciler.gateway.traefik import Traefik
 from tests.gateway.stage import call_tool
@@ -74,7 +74,7 @@ def edit_by_hand(file):
     os.replace(draft, file)  # noqa: PTH105
 
 
-class TestTraefik(GatewayConformance):
+class TestTraefik(GatewaySuite):
     @pytest.fixture
     def gateway(self, adapter):
         return adapter()

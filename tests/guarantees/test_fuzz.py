@@ -24,8 +24,9 @@ from pinfold.formats.tools import argument_checker, check_definition, read_tool_
 from pinfold.formats.versions import matcher
 from pinfold.runtime.route import Route
 from pinfold.runtime.toolset import Toolset
+from tests.support.loopback import answering
 from tests.support.mcp_servers import ECHO
-from tests.support.snapshots import Tenant, serving
+from tests.support.snapshots import Tenant
 
 thorough = settings(max_examples=200)
 
@@ -105,7 +106,7 @@ def test_a_servers_answers_to_a_toolset(answer, opens):
         return web.Response(status=status, content_type=kind, text=text, headers=headers)
 
     async def call():
-        async with serving(say) as url:
+        async with answering(say) as url:
             route = Route(
                 name="r", version="1", digest="d", revision=1, url=url, tools=[Tool(ECHO)]
             )

@@ -14,7 +14,7 @@ from pinfold.formats.snapshot import Head, Poll, Update
 from pinfold_reconciler.nats_bus import NatsBus
 from tests.support import eventually, free_port
 from tests.support.calls import listed_tools
-from tests.support.snapshots import serving
+from tests.support.loopback import answering
 
 
 def whole_snapshot(tenant):
@@ -43,7 +43,7 @@ async def test_an_agent_refuses_what_a_server_forges_alters_replays_or_borrows(c
     async def say(_):
         return web.Response(body=answer)
 
-    async with serving(say) as url:
+    async with answering(say) as url:
         for cause in lies:
             answer = lies[cause]
             with pytest.raises(VerificationError, match=cause):

@@ -9,9 +9,9 @@ from aiohttp import web
 from sqlalchemy import update
 
 from pinfold_registry.storage.tables import tokens
-from tests.gateway.stage import serving
 from tests.support.embedded import Caller, EmbeddedRegistry, route
 from tests.support.issuers import Provider
+from tests.support.loopback import serving
 
 
 def test_a_revoked_token_fails_at_once_on_every_replica(registry, tenant):

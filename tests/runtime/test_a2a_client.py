@@ -7,7 +7,8 @@ from pinfold import InvalidInputError, NotFoundError, RevokedError
 from pinfold.formats.entries import RouteSpec
 from pinfold.testing import records
 from tests.support.agents import Agent
-from tests.support.snapshots import Tenant, serving
+from tests.support.loopback import answering
+from tests.support.snapshots import Tenant
 
 CARRIER = records.route_records(
     "trips", RouteSpec(upstream="https://upstream.example", protocol="a2a", agent="planner")
@@ -29,7 +30,7 @@ class Listener:
 async def stage():
     stage = Tenant()
     stage.agent, stage.gateway = Listener(), Listener()
-    async with serving(stage.agent) as agent, serving(stage.gateway) as gateway:
+    async with answering(stage.agent) as agent, answering(stage.gateway) as gateway:
         stage.served = stage.add(url=agent)
         stage.publish(records.gateway_records("main", gateway))
         async with stage.serve() as url, stage.registry(url) as stage.sdk:

@@ -11,7 +11,8 @@ from pinfold.formats.snapshot import Poll
 from pinfold.runtime.following import follower as following
 from pinfold.runtime.following import link, poller
 from tests.support import eventually_async, free_port
-from tests.support.snapshots import StuckCache, Tenant, serving
+from tests.support.loopback import answering
+from tests.support.snapshots import StuckCache, Tenant
 
 REVOCATION = "revoked/agent/a@sha256:0"
 
@@ -125,7 +126,7 @@ async def test_a_demand_cuts_a_long_poll_short(tenant):
 
 async def test_a_hanging_registry_does_not_block_a_cold_start_from_a_mirror(tenant, monkeypatch):
     monkeypatch.setattr(link, "SILENCE", 3600)
-    async with serving(hang) as registry, tenant.serve() as mirror:
+    async with answering(hang) as registry, tenant.serve() as mirror:
         follower = tenant.follower([registry, mirror], start_timeout=3600)
         async with follower:
             assert follower.snapshot.id == tenant.snapshot.id
@@ -137,7 +138,7 @@ async def test_a_hanging_registry_does_not_block_a_start_from_the_cache(tenant, 
     async with tenant.serve() as url, tenant.follower(url):
         pass
     monkeypatch.setattr(following, "START_GRACE", 0.05)
-    async with serving(hang) as url, tenant.follower(url, start_timeout=3600) as follower:
+    async with answering(hang) as url, tenant.follower(url, start_timeout=3600) as follower:
         assert follower.snapshot.id == tenant.snapshot.id
 
 
@@ -198,7 +199,7 @@ async def test_somebody_elses_answer_is_an_outage(tenant, status):
     async def proxy(request):
         return web.Response(status=status, headers={"Location": real + "/v1/sync"})
 
-    async with tenant.serve() as real, serving(proxy) as url, tenant.follower(url) as follower:
+    async with tenant.serve() as real, answering(proxy) as url, tenant.follower(url) as follower:
         assert type(follower.error) is UnavailableError
         assert follower.snapshot is follower.refusal is None
     assert not tenant.polls
@@ -214,7 +215,7 @@ async def test_an_endless_answer_is_cut_off(tenant, monkeypatch, status, error):
         while True:
             await response.write(b" " * 65_536)
 
-    async with serving(endless) as url, tenant.follower(url) as follower:
+    async with answering(endless) as url, tenant.follower(url) as follower:
         assert type(follower.error) is error
 
 
@@ -228,7 +229,7 @@ async def test_an_answer_that_drips_for_ever_is_cut_off(tenant, monkeypatch):
             await response.write(b" ")
             await asyncio.sleep(0.01)
 
-    async with serving(drip) as url, tenant.follower(url) as follower:
+    async with answering(drip) as url, tenant.follower(url) as follower:
         assert "in time" in str(follower.error)
 
 
@@ -238,7 +239,7 @@ async def test_a_server_that_withholds_shards_gives_no_snapshot(tenant):
         return web.Response(body=msgspec.json.encode(update | {"shards": update["shards"][1:]}))
 
     tenant.publish({f"{n}@1": n for n in range(9)})
-    async with serving(withhold) as url, tenant.follower(url) as follower:
+    async with answering(withhold) as url, tenant.follower(url) as follower:
         assert follower.snapshot is None
         assert "missing" in str(follower.error)
 

@@ -26,7 +26,8 @@ from pinfold.formats import source
 from pinfold.runtime.exported import Exported
 from pinfold.runtime.following import follower, poller
 from tests.support import eventually_async, free_port
-from tests.support.snapshots import Tenant, serving
+from tests.support.loopback import answering
+from tests.support.snapshots import Tenant
 
 
 @pytest.fixture(autouse=True)
@@ -138,7 +139,7 @@ async def test_an_outage_with_no_cache_is_not_an_empty_registry(tenant, nowhere)
 
 
 async def test_a_hanging_registry_is_given_up_on(tenant):
-    async with serving(lambda request: asyncio.Event().wait()) as url:
+    async with answering(lambda request: asyncio.Event().wait()) as url:
         with pytest.raises(UnavailableError, match="in time"):
             await tenant.registry(url, timeout=0.1).__aenter__()
 

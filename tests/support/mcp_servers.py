@@ -10,17 +10,15 @@ import asyncio
 import copy
 import json
 import threading
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import NamedTuple
 
-import uvicorn
 from aiohttp import web
-from aiohttp.test_utils import TestServer
 from mcp import types
 from mcp.server.lowlevel import Server
 
+from tests.support.loopback import in_a_thread, serving
 from tests.support.ports import free_port
-from tests.support.waiting import eventually
 
 STATELESS = "2026-07-28"
 REVISIONS = ("2025-03-26", "2025-06-18", "2025-11-25", STATELESS)
@@ -83,7 +81,7 @@ class McpServer:
         )
         self._transport = {"json_response": json_response, "stateless_http": not sessions}
         self._transport |= transport
-        self._thread = None
+        self._running = ExitStack()
 
     def __enter__(self):
         return self.start()
@@ -101,26 +99,12 @@ class McpServer:
     def start(self):
         """After `stop`, it comes back on the same port, knowing no session."""
         self._app = self.server.streamable_http_app(**self._transport)
-        config = uvicorn.Config(
-            self._serve,
-            port=self.port,
-            interface="asgi3",
-            loop="asyncio",
-            log_config=None,
-            log_level="critical",
-            timeout_graceful_shutdown=0.1,
-        )
-        self._uvicorn = uvicorn.Server(config)
-        self._thread = threading.Thread(target=self._uvicorn.run, daemon=True)
-        self._thread.start()
-        eventually(lambda: self._uvicorn.started)
+        options = {"interface": "asgi3", "log_level": "critical", "timeout_graceful_shutdown": 0.1}
+        self._running.enter_context(in_a_thread(self._serve, self.port, **options))
         return self
 
     def stop(self):
-        if self._thread:
-            self._uvicorn.should_exit = True
-            self._thread.join()
-            self._thread = None
+        self._running.close()
 
     async def _serve(self, scope, receive, send):
         if scope["type"] != "http":
@@ -217,7 +201,5 @@ async def scripted_server(answer):
             return reply
         return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": reply})
 
-    app = web.Application()
-    app.router.add_route("*", "/{path:.*}", handle)
-    async with TestServer(app, port=free_port()) as server:
-        yield str(server.make_url("/mcp"))
+    async with serving(web.route("*", "/{path:.*}", handle), port=free_port()) as origin:
+        yield f"{origin}/mcp"

@@ -2,10 +2,8 @@
 
 import threading
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from functools import partial
-
-from aiohttp import web
 
 from pinfold import DiskCache, Registry
 from pinfold.formats.keys import generate_key
@@ -60,19 +58,6 @@ def catch_up(verifier, source, now=None):
             return verifier.accept(Update.parse(source.answer(poll)), now or time.time())
         poll = verifier.poll(shards=True)
     raise AssertionError("the snapshot never became whole")
-
-
-@asynccontextmanager
-async def serving(handler):
-    """A server on loopback that answers every request as the test says."""
-    server = web.Server(handler, handler_cancellation=True, access_log=None)
-    runner = web.ServerRunner(server, shutdown_timeout=0.001)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
 
 
 class StuckCache(DiskCache):

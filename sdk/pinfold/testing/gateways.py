@@ -1,88 +1,22 @@
-"""What every gateway must do. It needs pytest and pytest-asyncio."""
+"""The conformance suite for a `Gateway`. It needs pytest and pytest-asyncio."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 import pytest
-from msgspec import to_builtins
 
 from pinfold.formats import records
-from pinfold.formats.entries import RouteSpec, Tool, entry_digest
-from pinfold.formats.plan import Gateway, Plan
-from pinfold.formats.policy import Policy
-from pinfold.formats.records import BackendRecord, CallerRecord, GatewayRecord, Revocation
+from pinfold.formats.plan import Gateway
+from pinfold.formats.records import Revocation
 from pinfold.formats.seams import check_seam
-from pinfold.formats.served import own_gateway
 from pinfold.formats.tokens import new_token, token_hash
-from pinfold.testing.publisher import Publisher
-
-PATIENCE = 60
+from pinfold.testing.scene import Scene, tool
 
 Call = Callable[[str, str, str], Awaitable[bool]]
 
 
-def tool(name: str, *scopes: str) -> Tool:
-    return Tool({"name": name, "inputSchema": {"type": "object"}}, scopes)
-
-
-class Scene:
-    """A tenant with one gateway, whose token is the publisher's. Each step is a revision."""
-
-    def __init__(self, upstream: str = "http://127.0.0.1:9000/mcp") -> None:
-        self.upstream = upstream
-        self.publisher = Publisher()
-        self.select({})
-        self.put({records.POLICY: Policy(networks=("127.0.0.0/8",))})
-        self.token = self.add_caller()
-
-    def put(self, changes: Mapping[str, Any]) -> bytes:
-        return self.publisher.publish(gateway=changes)
-
-    def select(self, selector: dict[str, str]) -> None:
-        own = records.own_gateway_key(token_hash(self.publisher.token))
-        self.put({own: GatewayRecord("main", "http://127.0.0.1", selector)})
-
-    def add_caller(self, **fields: Any) -> str:
-        token = new_token(self.publisher.tenant)
-        caller = CallerRecord(hash=token_hash(token), name="agent", **fields)
-        self.put({records.caller_key(caller.hash): caller})
-        return token
-
-    def route(self, ref: str, **fields: Any) -> dict[str, BackendRecord]:
-        """The change that adds a route. `fields` are those of its record and of its spec."""
-        name, _, version = ref.partition("@")
-        state = {k: fields.pop(k) for k in fields.keys() & BackendRecord.__struct_fields__}
-        spec = RouteSpec(**{"upstream": self.upstream, "tools": (tool("read"),), **fields})
-        digest = entry_digest("route", name, version, to_builtins(spec))
-        route = BackendRecord(name=name, version=version, digest=digest, spec=spec, **state)
-        return {records.route_key(name, version): route}
-
-    def add_route(self, ref: str, **fields: Any) -> BackendRecord:
-        change = self.route(ref, **fields)
-        self.put(change)
-        return change.popitem()[1]
-
-    def revoke(self, revocation: Revocation) -> None:
-        """It leaves the revoked record in the view, as a restored database would."""
-        self.put({revocation.key: revocation})
-
-    def plan(self) -> Plan:
-        snapshot = self.publisher.snapshot
-        return Plan(snapshot, own_gateway(snapshot, token_hash(self.publisher.token)), time.time())
-
-    async def converge(self, gateway: Gateway) -> Mapping[str, str]:
-        refused = await gateway.apply(self.plan())
-        deadline = time.monotonic() + PATIENCE
-        while drift := await gateway.drift():
-            assert time.monotonic() < deadline, drift
-            await asyncio.sleep(0.01)
-        return refused
-
-
 @pytest.mark.asyncio
-class GatewayConformance:
+class GatewaySuite:
     """Inherit this in a class named `Test...`, and give it four fixtures.
 
     - `upstream`: the URL of an MCP server on loopback, with the tools `read` and `write`.

@@ -83,7 +83,7 @@ class Publisher:
     async def serve(self, port: int = 0) -> AsyncIterator[str]:
         """Serve `POST /v1/sync` on loopback, and yield the URL. Leaving cuts every connection."""
         app = web.Application()
-        app.router.add_post("/v1/sync", self._sync)
+        app.router.add_post("/v1/sync", self.handle_sync)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.001)
         await runner.setup()
         try:
@@ -92,7 +92,7 @@ class Publisher:
         finally:
             await runner.cleanup()
 
-    async def _sync(self, request: web.Request) -> web.Response:
+    async def handle_sync(self, request: web.Request) -> web.Response:
         poll = msgspec.json.decode(await request.read(), type=Poll)
         self.polls.append(poll)
         try:

@@ -31,9 +31,15 @@ def gateway_records(name: str, url: str, **selector: str) -> dict[str, Any]:
     return {records.gateway_key(name): records.GatewayRecord(name, url, selector)}
 
 
-def route_records(name: str, spec: RouteSpec, version: str = "1") -> dict[str, Any]:
+def backend_record(
+    name: str, spec: RouteSpec, version: str = "1", **state: Any
+) -> records.BackendRecord:
     digest = entry_digest("route", name, version, msgspec.to_builtins(spec))
-    backend = records.BackendRecord(name=name, version=version, digest=digest, spec=spec)
+    return records.BackendRecord(name=name, version=version, digest=digest, spec=spec, **state)
+
+
+def route_records(name: str, spec: RouteSpec, version: str = "1") -> dict[str, Any]:
+    backend = backend_record(name, spec, version)
     made: dict[str, Any] = {records.route_key(name, version): records.RouteRecord.of(backend)}
     if spec.agent is not None:
         made[records.carrier_key(spec.agent, name)] = records.CarrierRecord(spec.agent, name)

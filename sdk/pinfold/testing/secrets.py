@@ -1,4 +1,4 @@
-"""What every secret provider must do. It needs pytest and pytest-asyncio."""
+"""The conformance suite for a `SecretProvider`. It needs pytest and pytest-asyncio."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ Store = Callable[[str, str, str | None], object]
 
 
 @pytest.mark.asyncio
-class SecretProviderConformance:
+class SecretProviderSuite:
     """Inherit this in a class named `Test...`, and give it two fixtures.
 
     `provider` is yours, with no secret yet. `store(tenant, name, value)` sets a secret as an

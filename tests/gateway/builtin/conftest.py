@@ -12,6 +12,7 @@ from pinfold.testing.publisher import Publisher
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.secrets import LocalSecrets
 from tests.gateway.builtin.rig import Rig
+from tests.support.loopback import answering
 from tests.support.mcp_servers import McpServer
 
 
@@ -85,11 +86,6 @@ class Scripted:
 @pytest.fixture
 async def scripted():
     upstream = Scripted()
-    server = web.Server(upstream.handle, handler_cancellation=True, access_log=None)
-    runner = web.ServerRunner(server, shutdown_timeout=0.01)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    upstream.address = f"127.0.0.1:{runner.addresses[0][1]}"
-    upstream.url = f"http://{upstream.address}/inner"
-    yield upstream
-    await runner.cleanup()
+    async with answering(upstream.handle) as origin:
+        upstream.address, upstream.url = origin.removeprefix("http://"), f"{origin}/inner"
+        yield upstream

@@ -17,13 +17,13 @@ from pinfold.formats.entries import RouteSpec, Tool, entry_digest
 from pinfold.formats.mcp import CAPABILITIES_META, REVISION_META, STATELESS_REVISION, EventParser
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import (
-    BackendRecord,
     CallerRecord,
     CardRecord,
     GatewayRecord,
     Revocation,
 )
 from pinfold.formats.tokens import new_token, token_hash
+from pinfold.testing.records import backend_record
 from pinfold_reconciler.gateway.builtin import Proxy
 from tests.support.mcp_servers import ECHO, GET_BOOKING, WAIT
 
@@ -59,14 +59,7 @@ def stateless(message, **capabilities):
 
 def backend(name, upstream, version="1", *, suspended=(), drains_until=None, **options):
     spec = RouteSpec(upstream=upstream, **{"tools": TOOLS} | options)
-    return BackendRecord(
-        name=name,
-        version=version,
-        digest=entry_digest("route", name, version, msgspec.to_builtins(spec)),
-        spec=spec,
-        suspended=suspended,
-        drains_until=drains_until,
-    )
+    return backend_record(name, spec, version, suspended=suspended, drains_until=drains_until)
 
 
 class Reply(NamedTuple):

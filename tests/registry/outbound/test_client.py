@@ -18,8 +18,8 @@ from pinfold.formats.policy import Policy
 from pinfold_registry.outbound import client, expiring
 from pinfold_registry.outbound.client import Outbound, SilenceError, StatusError, UnreachableError
 from pinfold_registry.outbound.secrets import LocalSecrets
-from tests.gateway.stage import serving
 from tests.support import eventually_async, free_port
+from tests.support.loopback import serving
 
 LOOPBACK = Policy(networks=("127.0.0.1/32",))
 SECRET = "planted secret:+"

@@ -15,9 +15,9 @@ from pinfold_registry.outbound import jwks, jwts
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.jwts import JwtVerifier
 from pinfold_registry.outbound.secrets import LocalSecrets
-from tests.gateway.stage import serving
 from tests.support import eventually_async
 from tests.support.issuers import KEYS, RSA, Provider
+from tests.support.loopback import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::joserfc.errors.SecurityWarning")
 

@@ -1,11 +1,11 @@
 import pytest
 
 from pinfold.errors import UnavailableError
-from pinfold.testing.secrets import SecretProviderConformance
+from pinfold.testing import SecretProviderSuite
 from pinfold_registry.outbound.secrets import LocalSecrets, variable_for
 
 
-class TestFolder(SecretProviderConformance):
+class TestFolder(SecretProviderSuite):
     @pytest.fixture
     def provider(self, tmp_path, monkeypatch):
         monkeypatch.setenv("PINFOLD_SECRET_DIR", str(tmp_path))
@@ -40,7 +40,7 @@ class TestFolder(SecretProviderConformance):
         assert failure.value.__context__ is None
 
 
-class TestEnvironment(SecretProviderConformance):
+class TestEnvironment(SecretProviderSuite):
     @pytest.fixture
     def provider(self):
         return LocalSecrets.from_env()
@@ -62,6 +62,6 @@ async def test_the_suite_fails_a_provider_that_joins_tenant_and_name():
             return values.get(f"{tenant}-{name}")
 
     with pytest.raises(AssertionError):
-        await SecretProviderConformance().test_no_name_spells_another_tenants_secret(
+        await SecretProviderSuite().test_no_name_spells_another_tenants_secret(
             Joining(), lambda tenant, name, value: values.update({f"{tenant}-{name}": value})
         )
