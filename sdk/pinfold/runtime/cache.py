@@ -63,7 +63,7 @@ class DiskCache:
 
     def names(self, scope: str) -> set[str]:
         try:
-            return {path.name for path in self._blobs(scope).iterdir()}
+            return set(os.listdir(self._blobs(scope)))  # noqa: PTH208 (a Path each doubles a save)
         except FileNotFoundError:
             return set()
 
