@@ -63,7 +63,7 @@ class DiskCache:
 
     def names(self, scope: str) -> set[str]:
         try:
-            return set(os.listdir(self._blobs(scope)))  # noqa: PTH208 (a Path each doubles a save)
+            return set(os.listdir(self._blobs(scope)))  # noqa: PTH208 (Paths are slow to make)
         except FileNotFoundError:
             return set()
 
