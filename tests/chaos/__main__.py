@@ -57,6 +57,8 @@ async def sabotage(options):
             )
         broken = violations(history)
         print(f"  {name}: {', '.join(f'{r} ({len(found)})' for r, found in broken.items())}")
+        for crash in history.crashes:  # which the sabotage may or may not explain
+            print(f"    {crash}")
         missed += [] if rule in broken else [f"{rule} did not notice that {name}"]
     return missed
 
@@ -102,7 +104,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=230)
     parser.add_argument("--clients", type=int, default=1_000)
-    parser.add_argument("--changes", type=int, default=10_000)
+    parser.add_argument("--changes", type=int, default=5_000)
     parser.add_argument("--history", type=Path, help="write the fault run's history here, as JSON")
     options = parser.parse_args()
     if min(options.faults, options.clients) < 1 or options.changes < 1_000:

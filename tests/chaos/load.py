@@ -16,6 +16,7 @@ from tests.support import eventually, eventually_async
 
 # The pools of a registry and a reconciler, and the one on which each listens.
 MOST_CONNECTIONS = 2 * (READERS + WRITERS + 1)
+PATIENCE = 180  # seconds, since the clients share one core with whatever else runs
 ENTRIES = 20
 MIB = 2**20
 
@@ -66,9 +67,12 @@ async def crowd(cluster, count):
     before, memory = _connections(cluster), _mib(cluster.registry)
     async with _opened([cluster.sdk(cache=NoCache()) for _ in range(count)]) as clients:
 
+        def waiting(condition):
+            return (not condition(client.status()) for client in clients)
+
         async def all_are(condition):
             began = time.monotonic()
-            await eventually_async(lambda: all(condition(c.status()) for c in clients))
+            await eventually_async(lambda: not any(waiting(condition)), timeout=PATIENCE)
             return round(time.monotonic() - began, 2)
 
         async def change(name):
@@ -137,10 +141,10 @@ async def soak(cluster, cache, *, laps, changes):
 def growth(cluster, sizes):
     """What went on growing after the first lap, which fills the pools and the caches."""
     first, last = sizes[0]._asdict(), sizes[-1]._asdict()
-    slack = {"mib": 10, "rows": 1, "files": 40}
-    for name, size in last.items():
-        if size > first[name] + slack.get(name.rpartition("_")[2], size):
-            yield f"{name} grew from {first[name]} to {size}"
+    for unit, slack in {"mib": 10, "rows": 1, "files": 40}.items():
+        for name in (name for name in last if name.endswith(unit)):
+            if last[name] > first[name] + slack:
+                yield f"{name} grew from {first[name]} to {last[name]}"
     limits = _stream(cluster)["config"]  # which NATS enforces
     if (limits["max_bytes"], limits["max_age"]) != (KEPT_BYTES, KEPT_SECONDS * 10**9):
         yield "the stream has no limits"
