@@ -11,13 +11,14 @@ from pinfold.formats.snapshot import fingerprint
 from pinfold_registry.access.tenants import new_tenant
 from pinfold_registry.access.tokens import create_token
 from pinfold_registry.snapshots.keyring import write_private
-from pinfold_registry.snapshots.roots import existing_roots
+from pinfold_registry.snapshots.roots import check_signing, existing_roots
 from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.store import Store
 
 
 def add_tenant(store: Store, name: str, policy: Policy, *, env_file: Path, url: str) -> None:
     with new_tenant(store, name, policy) as commit:
+        check_signing(commit.connection, store.keyring)  # before the file is in a retry's way
         issue_admin(commit, "admin", env_file=env_file, url=url)
 
 

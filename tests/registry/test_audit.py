@@ -52,3 +52,9 @@ def test_a_change_its_audit_and_its_event_commit_together_or_not_at_all(registry
     tenant.new_token("agent", "runtime")
     grown = {name for name, count in rows().items() if count == before[name] + 1}
     assert grown == {"tokens", "records", "revisions", "audit", "outbox"}
+
+
+def test_a_subject_is_matched_exactly_on_either_database(tenant):
+    tenant.add_route()
+    assert len(tenant.admin.get("/v1/audit", subject="route/bookings")["items"]) == 1
+    assert tenant.admin.get("/v1/audit", subject="route/Bookings")["items"] == []

@@ -169,6 +169,14 @@ async def test_the_api_serves_a_peers_pre_release_as_the_sdk_does(tenant, peer):
     assert tenant.runtime.get("/v1/agents/vendor")["version"] == "4.2.0-beta"
 
 
+@pytest.mark.parametrize(
+    ("url", "status"), [("https://me:secret@vendor.example.com/", 400), ("http://10.0.0.1/", 403)]
+)
+def test_a_peers_url_is_checked_even_if_its_card_is_given(tenant, url, status):
+    body = {"url": url, "card": tenant.card("vendor")}
+    assert "secret@" not in tenant.publisher.refused("/v1/peers", body, status=status)
+
+
 def test_a_peer_cannot_take_the_name_of_an_agent(tenant, peer):
     tenant.publish("vendor")
     peer.card = tenant.card("vendor")

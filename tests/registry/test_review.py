@@ -29,6 +29,15 @@ def test_policy_can_ask_for_two_different_approvers(tenant):
     assert tenant.admin.decide("approve", entry)["state"] == "approved"
 
 
+def test_an_approval_stops_counting_when_its_token_is_revoked(tenant):
+    tenant.set_policy(approvals=2)
+    entry = tenant.publish()
+    tenant.new_token("leaked", "approver").decide("approve", entry)
+    tenant.admin.post("/v1/tokens/leaked/revoke")
+    after = tenant.approve(entry)
+    assert (after["state"], after["approvals"]) == ("pending", ["approver"])
+
+
 def test_policy_can_approve_a_card_whose_key_endpoints_security_and_skills_stay(tenant):
     tenant.approve(tenant.publish())
     assert tenant.publish(version="1.0.1")["state"] == "pending"

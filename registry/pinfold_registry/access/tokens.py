@@ -3,18 +3,19 @@
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, Text, bindparam, cast, insert, select, update
 
 from pinfold.errors import ConflictError, InvalidInputError, NotFoundError, TokenRefusedError
 from pinfold.formats.api import Identity, NewToken, Page, Role, Token, TokenRequest
 from pinfold.formats.records import CallerRecord, Revocation, caller_key, own_gateway_key
 from pinfold.formats.snapshot import Head
 from pinfold.formats.tokens import new_token, token_hash
+from pinfold_registry.entries.ledger import open_ledger
 from pinfold_registry.storage.audit import Act
 from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.database import chunks, shaped
 from pinfold_registry.storage.paging import Paging
-from pinfold_registry.storage.tables import tenants, tokens
+from pinfold_registry.storage.tables import entries, tenants, tokens
 
 _LIVE = tokens.c.revoked_at.is_(None)
 _HOLDERS = (
@@ -120,9 +121,20 @@ def revoke_hash(commit: Commit, digest: str) -> None:
         this.values(revoked_at=commit.now).returning(tokens.c.name)
     ):
         commit.record(Act.TOKEN_REVOKE, f"token/{name}")
+        _drop_endorsements(commit, name)
     commit.put("gateway", caller_key(digest), None)
     commit.put("gateway", own_gateway_key(digest), None)
     commit.revoke(Revocation(kind="token", name=digest), tell_agents=False)
+
+
+def _drop_endorsements(commit: Commit, name: str) -> None:
+    """Or a thief's approval would still count as one of those that an entry needs."""
+    waiting = entries.c.state.in_(("pending", "withdrawn"))
+    with open_ledger(commit) as ledger:
+        endorsed = ledger.load_where(waiting, cast(entries.c.approvals, Text) != "[]")
+        for entry in (entry for entry in endorsed if name in entry.approvals):
+            entry.approvals = [other for other in entry.approvals if other != name]
+            ledger.touch([entry])
 
 
 def live_hash(commit: Commit, name: str) -> str | None:

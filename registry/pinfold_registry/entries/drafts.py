@@ -127,7 +127,7 @@ def draft_peer(peer: PeerSubmission, url: str, document: Json, now: float) -> Dr
         digested=card.fingerprint,
         description=card.description,
         words=card_words(card),
-        endpoints=tuple(card.endpoints),
+        endpoints=(url, *card.endpoints),
     )
 
 

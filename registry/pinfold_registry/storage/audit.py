@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from pinfold.formats.api import AuditCheck, AuditRecord, Page
 from pinfold.formats.canonical import sha256
@@ -63,7 +63,8 @@ def list_audit(
         if value := getattr(where, name):
             query = query.where(audit.c[name] == value)
     if subject := where.subject:
-        versions = audit.c.subject.startswith(f"{subject}@", autoescape=True)
+        # Not LIKE, which in SQLite ignores case.
+        versions = func.substr(audit.c.subject, 1, len(subject) + 1) == f"{subject}@"
         query = query.where((audit.c.subject == subject) | versions)
     if where.since:
         query = query.where(audit.c.at >= _seconds(where.since))
