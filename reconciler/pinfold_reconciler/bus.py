@@ -4,11 +4,16 @@ A bus may lose, repeat or reorder events. Each is signed, and a follower that me
 """
 
 import asyncio
+import os
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator
 from typing import Protocol, Self
 
 CATCH_UP = 500  # recent events that a subscriber is given, in case it missed them
+
+
+def nats_url_from_env() -> str | None:
+    return os.environ.get("PINFOLD_NATS_URL", "").strip() or None
 
 
 class Bus(Protocol):

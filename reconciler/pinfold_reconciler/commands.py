@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from pinfold.cli.options import Url
+from pinfold_reconciler.bus import nats_url_from_env
 from pinfold_registry.signals import abandon_stuck_threads, run_until_signal
 
 _PORT = Parameter(validator=validators.Number(gte=0, lte=65_535))
@@ -41,7 +42,7 @@ def reconcile(
     from pinfold_registry.settings import Settings
 
     seconds, settings = _seconds(probe_interval), Settings.from_env()
-    nats_url = os.environ.get("PINFOLD_NATS_URL", "").strip()
+    nats_url = nats_url_from_env()
     configure_logs()
     run_until_signal(run_reconciler(settings, nats_url, seconds, host, port))
     abandon_stuck_threads()

@@ -12,6 +12,7 @@ from pinfold.cli.findings import Finding
 from pinfold.errors import ConflictError, PinfoldError
 from pinfold.formats.envelope import Envelope
 from pinfold.formats.snapshot import Root
+from pinfold_reconciler.bus import nats_url_from_env
 
 # It has no stream, so asking for its history tries JetStream and changes nothing.
 _NO_TENANT = "_doctor"
@@ -24,7 +25,7 @@ def examine() -> Iterator[Finding]:
         yield finding
     if roots or os.environ.get("PINFOLD_KEY_DIR"):
         yield _keys(roots)
-    if url := os.environ.get("PINFOLD_NATS_URL"):
+    if url := nats_url_from_env():
         yield asyncio.run(_nats(url))
 
 

@@ -1,7 +1,6 @@
 """Asks the gateways and NATS for the history that a restored database lacks."""
 
 import asyncio
-import os
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from pinfold.formats.salvage import salvage_token
 from pinfold.formats.snapshot import ALL_VIEWS, Head, Root, Snapshot, Update, fingerprint
 from pinfold.runtime.cache import DiskCache
 from pinfold.runtime.following.follower import Follower
+from pinfold_reconciler.bus import nats_url_from_env
 from pinfold_reconciler.nats_bus import NatsBus
 from pinfold_registry.access.gateways import list_gateways
 from pinfold_registry.access.tenants import tenant_names
@@ -88,7 +88,7 @@ async def _ask(url: str, token: str, trust_root: str, tenant: str) -> Snapshot:
 
 async def _events(tenants: list[str]) -> dict[str, list[Update]]:
     events: dict[str, list[Update]] = {tenant: [] for tenant in tenants}
-    if url := os.environ.get("PINFOLD_NATS_URL"):
+    if url := nats_url_from_env():
         async with NatsBus(url) as bus:
             for tenant in tenants:
                 for data in await bus.history(tenant):

@@ -1,7 +1,6 @@
 """`pinfold gateway run`."""
 
 import asyncio
-import os
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,6 +12,7 @@ from pinfold.cli.output import UsageError
 from pinfold.errors import InvalidInputError
 from pinfold.formats.tokens import tenant_of
 from pinfold.runtime import settings
+from pinfold_reconciler.bus import nats_url_from_env
 from pinfold_registry.signals import run_until_signal
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def run(
     async def serve() -> None:
         async with AsyncExitStack() as stack:
             bus = None
-            if nats_url := os.environ.get("PINFOLD_NATS_URL", "").strip():
+            if nats_url := nats_url_from_env():
                 from pinfold_reconciler.nats_bus import NatsBus
 
                 bus = await stack.enter_async_context(NatsBus(nats_url, tenant=tenant))

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import aiohttp
 import msgspec
-from yarl import URL
 
-from pinfold.errors import InvalidInputError, UnavailableError
+from pinfold.errors import UnavailableError
 from pinfold.runtime.disk import write_atomically
+from pinfold_registry.outbound.addresses import http_url
 
 T = TypeVar("T")
 
@@ -56,16 +56,6 @@ class AdminApi:
             raise UnavailableError(f"cannot read back the routes: {name} does not answer") from None
         except ValueError as error:
             raise UnavailableError(f"cannot understand {name}: {error}") from None
-
-
-def http_url(text: str, what: str) -> URL:
-    try:
-        url = URL(text)
-        if url.scheme in ("http", "https") and url.host and url.port:
-            return url
-    except ValueError:
-        pass
-    raise InvalidInputError(f"{what} must look like http://host:port")
 
 
 def differences(wanted: Mapping[str, object], served: Mapping[str, object]) -> Iterator[str]:

@@ -11,7 +11,8 @@ from msgspec import Struct, field
 from pinfold.errors import InvalidInputError
 from pinfold.formats.plan import Plan
 from pinfold.formats.records import BackendRecord
-from pinfold_reconciler.gateway.external import AdminApi, WatchedFile, differences, http_url
+from pinfold_reconciler.gateway.external import AdminApi, WatchedFile, differences
+from pinfold_registry.outbound.addresses import http_url
 
 # What the proxy serves beside routes. Its metrics stay off the public port.
 _OWN_PATHS = "Path(`/v1/sync`) || PathPrefix(`/.well-known/oauth-protected-resource`)"

@@ -84,14 +84,19 @@ def check_binding(secret: str, url: str | URL, policy: Policy) -> None:
         )
 
 
-def parse_url(text: str | URL) -> URL:
+def http_url(text: str | URL, what: str) -> URL:
     """Errors leave out the URL itself, which may hold a password."""
     try:
         url = URL(text)
-        if url.scheme not in ("http", "https") or not url.host or not url.port:
-            raise ValueError
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url
     except ValueError:
-        raise InvalidInputError("an endpoint must be a valid http:// or https:// URL") from None
+        pass
+    raise InvalidInputError(f"{what} must be a valid http:// or https:// URL")
+
+
+def parse_url(text: str | URL) -> URL:
+    url = http_url(text, "an endpoint")
     if url.raw_user or url.raw_password:
         raise InvalidInputError(
             f"the URL at {url.origin()} holds a user name or password: refer to a secret instead"

@@ -152,13 +152,12 @@ class Outbound:
     async def _grant(
         self, tenant: str, auth: OAuthAuth, secret: str, ca: str | None, policy: Policy
     ) -> tuple[str, float]:
-        """The client credentials grant: RFC 6749, sections 2.3.1 and 4.4."""
+        """The client credentials grant: RFC 6749, section 4.4."""
         url = parse_url(auth.token_url)
         pool = self._pool(tenant, check_endpoint(url, policy))
-        client = aiohttp.encode_basic_auth(quote_plus(auth.client_id), quote_plus(secret))
         headers = {
             "Accept": "application/json",
-            "Authorization": client,
+            "Authorization": client_authorization(auth.client_id, secret),
             "Content-Type": "application/x-www-form-urlencoded",
         }
         scope = {"scope": " ".join(auth.scopes)} if auth.scopes else {}
@@ -197,6 +196,11 @@ class Outbound:
                 trust_env=False,  # through a proxy, we would not see the address
             )
         return pool
+
+
+def client_authorization(client_id: str, secret: str) -> str:
+    """The header with which an OAuth client signs in: RFC 6749, section 2.3.1."""
+    return aiohttp.encode_basic_auth(quote_plus(client_id), quote_plus(secret))
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -8,6 +8,7 @@ from litestar import Request
 from sqlalchemy import Connection
 
 from pinfold.formats.api import Identity
+from pinfold.formats.tokens import bearer
 from pinfold_registry.access.authentication import Authenticator
 from pinfold_registry.access.tokens import Holder, check_still_held
 from pinfold_registry.outbound.client import Outbound
@@ -79,5 +80,4 @@ class Call:
 
 
 def bearer_token(request: AnyRequest) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
+    return bearer(request.headers.get("authorization", ""))

@@ -1,5 +1,6 @@
 """JSON with one reading: strict parsing, RFC 8785 bytes, and digests."""
 
+import base64
 import hashlib
 import json
 import math
@@ -27,6 +28,11 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 def sha256(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def base64url(data: bytes) -> str:
+    """Without padding, as JOSE and OAuth write it."""
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
 def canonical(value: Any) -> bytes:

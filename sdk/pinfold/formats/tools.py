@@ -8,13 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from pinfold.errors import InvalidInputError
-from pinfold.formats.canonical import Json, canonical, check_depth, structure
+from pinfold.formats.canonical import SAFE_INTEGER, Json, canonical, check_depth, structure
 from pinfold.formats.json_schema import Schema, without_prose
 
 ArgumentChecker = Callable[[Any], str | None]
 
 _SCHEMAS = ("inputSchema", "outputSchema")
-_EXACT_INTEGERS = 2**53
 
 
 class _Named(Struct):
@@ -68,10 +67,8 @@ def read_tool_list(definitions: Any) -> list[Json]:
 def check_definition(definition: Any) -> None:
     name = structure(definition, _Named, "a tool's definition").name
     check_depth(definition, f"the tool {name!r}")
-    if (
-        structure(definition, _Definition, f"the tool {name!r}").input_schema.get("type")
-        != "object"
-    ):
+    input_schema = structure(definition, _Definition, f"the tool {name!r}").input_schema
+    if input_schema.get("type") != "object":
         raise InvalidInputError(f'the inputSchema of the tool {name!r} must have "type": "object"')
     for member in _SCHEMAS:
         if definition.get(member) is not None:
@@ -105,4 +102,4 @@ def _with_doubles(value: Any) -> Any:
         return {key: _with_doubles(member) for key, member in value.items()}
     if isinstance(value, list):
         return [_with_doubles(item) for item in value]
-    return float(value) if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS else value
+    return float(value) if isinstance(value, int) and abs(value) > SAFE_INTEGER else value

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from pinfold.errors import InvalidInputError
+from pinfold.formats.canonical import base64url
 from pinfold.formats.limits import MIB, check_size
 
 PREFIX = "pin1_"
@@ -26,7 +27,7 @@ class Exported(Struct, frozen=True, array_like=True, forbid_unknown_fields=True)
 
     def __str__(self) -> str:
         data = msgspec.msgpack.encode(self)
-        return PREFIX + base64.urlsafe_b64encode(data + _checksum(data)).decode().rstrip("=")
+        return PREFIX + base64url(data + _checksum(data))
 
     @classmethod
     def parse(cls, text: str) -> "Exported":

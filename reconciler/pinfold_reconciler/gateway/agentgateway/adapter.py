@@ -13,7 +13,8 @@ from pinfold.formats.canonical import Json
 from pinfold.formats.plan import Plan
 from pinfold.runtime.disk import write_atomically
 from pinfold_reconciler.gateway.agentgateway.render import Rendered, Site, render
-from pinfold_reconciler.gateway.external import AdminApi, WatchedFile, differences, http_url
+from pinfold_reconciler.gateway.external import AdminApi, WatchedFile, differences
+from pinfold_registry.outbound.addresses import http_url
 from pinfold_registry.outbound.secrets import LocalSecrets, SecretProvider
 
 MODE = 0o640  # agentgateway may run as another user of our group

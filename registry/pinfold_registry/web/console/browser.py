@@ -2,13 +2,13 @@
 
 import hmac
 import re
-from base64 import urlsafe_b64encode
 from typing import Literal
 from urllib.parse import parse_qsl
 
 from litestar import Response
 
 from pinfold.errors import NotPermittedError
+from pinfold.formats.canonical import base64url
 from pinfold.formats.limits import KIB
 from pinfold_registry.web.operations import read_body
 from pinfold_registry.web.services import AnyRequest
@@ -48,7 +48,7 @@ def set_cookie(request: AnyRequest, response: Response[bytes], name: Cookie, val
 def derive(secret: str, purpose: str) -> str:
     """A value that only the cookie's holder can have, and that any replica can check."""
     digest = hmac.digest(secret.encode(errors="replace"), purpose.encode(), "sha256")
-    return urlsafe_b64encode(digest).rstrip(b"=").decode()
+    return base64url(digest)
 
 
 def is_derived(given: str, secret: str, purpose: str) -> bool:

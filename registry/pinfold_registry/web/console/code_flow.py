@@ -5,22 +5,20 @@ nothing is stored before somebody has signed in, and any replica can finish what
 """
 
 import asyncio
-from base64 import urlsafe_b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from urllib.parse import quote_plus, urlencode
+from urllib.parse import urlencode
 
-import aiohttp
 import msgspec
 
 from pinfold.errors import NotFoundError, TokenRefusedError, UpstreamError
-from pinfold.formats.canonical import Json
+from pinfold.formats.canonical import Json, base64url
 from pinfold.formats.limits import KIB
 from pinfold.formats.policy import Issuer
 from pinfold_registry.access.oidc import ConsoleClient, Provider
 from pinfold_registry.outbound.addresses import check_endpoint, parse_url
-from pinfold_registry.outbound.client import read_body
+from pinfold_registry.outbound.client import client_authorization, read_body
 from pinfold_registry.outbound.jwks import Metadata, discover
 from pinfold_registry.web.console.browser import derive, is_derived
 from pinfold_registry.web.services import Services
@@ -53,7 +51,6 @@ class CodeFlow:
     async def authorization_url(self) -> str:
         url = parse_url((await self._endpoints()).authorization_endpoint)
         check_endpoint(url, self.services.authenticator.oidc.reach)
-        challenge = urlsafe_b64encode(sha256(self._own("verifier").encode()).digest())
         request = {
             "response_type": "code",
             "client_id": self.client.client_id,
@@ -61,7 +58,7 @@ class CodeFlow:
             "scope": " ".join(dict.fromkeys(("openid", *self.client.scopes))),
             "state": self._own("state"),
             "nonce": self._own("nonce"),
-            "code_challenge": challenge.rstrip(b"=").decode(),
+            "code_challenge": base64url(sha256(self._own("verifier").encode()).digest()),
             "code_challenge_method": "S256",
         }
         return str(url.update_query(request))
@@ -93,8 +90,7 @@ class CodeFlow:
         }
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         if client_secret := await asyncio.to_thread(self.client.read_secret):
-            pair = quote_plus(self.client.client_id), quote_plus(client_secret)
-            headers["Authorization"] = aiohttp.encode_basic_auth(*pair)
+            headers["Authorization"] = client_authorization(self.client.client_id, client_secret)
         else:
             form["client_id"] = self.client.client_id
         async with self.services.outbound.request(

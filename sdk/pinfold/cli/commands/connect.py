@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from pinfold.cli import output
 from pinfold.cli.options import AsJson
+from pinfold.formats.canonical import structure
+from pinfold.formats.names import DIGEST, Slug
 
 HostName = Literal["claude-code", "claude-agent-sdk", "vscode", "cursor"]
 
@@ -43,7 +45,7 @@ _VSCODE_PROMPT = {
 # A value is written out only if it can hold neither a secret nor anything that a host expands.
 _PLAIN_SETTINGS = {
     "PINFOLD_URL": r"(https?://[\w.:/\[\]-]++,?)++",
-    "PINFOLD_TRUST_ROOT": r"sha256:[0-9a-f]{64}",
+    "PINFOLD_TRUST_ROOT": DIGEST,
 }
 
 
@@ -86,9 +88,6 @@ def connect(host: HostName, /, *routes: str, json: AsJson = False) -> None:
         host: The program that will use the tools.
         routes: The routes whose tools to offer. By default, every MCP route.
     """
-    from pinfold.formats.canonical import structure
-    from pinfold.formats.names import Slug
-
     for route in routes:
         structure(route, Slug, f"the route's name {route!r}")
     section, variable, advice = _HOSTS[host]

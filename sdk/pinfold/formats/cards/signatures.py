@@ -7,14 +7,14 @@ that matter, so our protected header also holds the fingerprint of the whole car
 import base64
 import math
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pinfold.errors import InvalidInputError, LimitError, VerificationError
-from pinfold.formats.canonical import Json, canonical, parse_json, sha256
+from pinfold.formats.canonical import Json, base64url, canonical, parse_json, sha256
 from pinfold.formats.cards.card import card_bytes
 from pinfold.formats.cards.convert import convert_card, without_signatures
 from pinfold.formats.cards.forms import Forms, sdk_form
-from pinfold.formats.keys import PublicKey, Signer, jws_algorithm
+from pinfold.formats.keys import Algorithm, PublicKey, Signer, jws_algorithm
 from pinfold.formats.limits import KIB
 from pinfold.formats.seams import check_seam
 
@@ -23,7 +23,7 @@ MOST_SIGNATURES = 16
 LAST_MOMENT = 253_370_764_800  # the year 9999 begins, and dates soon end
 
 _HEADER_BYTES = 16 * KIB
-_ALGORITHMS = ("ES256", "EdDSA", "RS256", "PS256")
+_ALGORITHMS = get_args(Algorithm)
 
 
 class Signature(NamedTuple):
@@ -79,7 +79,7 @@ def sign_card(document: Any, signer: Signer, *, expires: float | None = None) ->
         if not 0 <= expires <= LAST_MOMENT:
             raise InvalidInputError("`expires` must be a Unix time in seconds")
         header["exp"] = int(expires)
-    protected, payload = _encode(canonical(header)), canonical(sdk_form(content))
+    protected, payload = base64url(canonical(header)), canonical(sdk_form(content))
     message = _signing_input(protected, payload)
     value = signer.sign(message)
     if not key.verifies(signer.algorithm, value, message):
@@ -97,7 +97,7 @@ def sign_card(document: Any, signer: Signer, *, expires: float | None = None) ->
         )
 
     kept = [earlier.member for earlier in readable_signatures(document) if survives(earlier)]
-    members = [*kept, {"protected": protected, "signature": _encode(value)}]
+    members = [*kept, {"protected": protected, "signature": base64url(value)}]
     signed = content | {"signatures": members[-MOST_SIGNATURES:]}
     card_bytes(signed)
     return signed
@@ -153,15 +153,11 @@ def readable_signatures(document: Any) -> list[Signature]:
 
 
 def _signing_input(protected: str, payload: bytes) -> bytes:
-    return b"%b.%b" % (protected.encode(), base64.urlsafe_b64encode(payload).rstrip(b"="))
-
-
-def _encode(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+    return f"{protected}.{base64url(payload)}".encode()
 
 
 def _decode(text: str) -> bytes:
     data = base64.urlsafe_b64decode(text + "==")
-    if _encode(data) != text:  # the decoder forgives stray characters and spare bits
+    if base64url(data) != text:  # the decoder forgives stray characters and spare bits
         raise ValueError("not base64url")
     return data
