@@ -14,6 +14,7 @@ from pinfold_registry.entries.lifecycle import Family, Version
 from pinfold_registry.entries.projection import project
 from pinfold_registry.entries.queries import read_contents, read_families
 from pinfold_registry.storage.commit import Commit
+from pinfold_registry.storage.database import chunks
 from pinfold_registry.storage.tables import contents, entries, spent_versions
 
 _UPDATE_ENTRY = update(entries).where(
@@ -98,13 +99,17 @@ class Ledger:
         if growth > 0 and self.commit.served > SERVED_ENTRIES:
             raise LimitError(f"a tenant serves at most {SERVED_ENTRIES:,} entries")
         self._write_rows()
-        self.load_contents(e.digest for e in self._changed.values() if e.state == "approved")
         by_family = defaultdict(list)
         for entry in self._changed.values():
             by_family[entry.family].append(entry)
-        for key, changed in by_family.items():
-            for view, record_key, record in project(self._families[key], changed, self.content):
-                self.commit.put(view, record_key, record)
+        # Read as we go: PostgreSQL takes a writer that is silent for long to be frozen.
+        for keys in chunks(by_family):
+            self.load_contents(
+                e.digest for k in keys for e in by_family[k] if e.state == "approved"
+            )
+            for key in keys:
+                for put in project(self._families[key], by_family[key], self.content):
+                    self.commit.put(*put)
 
     def _write_rows(self) -> None:
         connection, tenant = self.commit.connection, self.commit.tenant
