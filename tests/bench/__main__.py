@@ -7,6 +7,7 @@ import os
 import resource
 import tempfile
 import time
+import traceback
 
 import uvloop
 
@@ -16,7 +17,7 @@ from tests.bench.stage import POSTGRESQL, SQLITE, Scale, Stage
 from tests.support.programs import ROOT
 
 # Those that need a quiet machine come before those that fill it with servers.
-GROUPS = ("start", "gateway", "toolsets", "registry", "changes", "sdk", "growth", "commands")
+GROUPS = ("start", "gateway", "registry", "toolsets", "changes", "sdk", "growth", "commands")
 DATABASES = {"sqlite": SQLITE, "postgresql": POSTGRESQL}
 
 
@@ -25,15 +26,21 @@ def measure(group, stage):
 
 
 async def report(groups, scale):
-    started, table = time.monotonic(), []
+    """The groups that failed. One that does costs the run only its own rows."""
+    started, verdicts, failed = time.monotonic(), [], []
     with Stage(scale) as stage:
         for group in groups:
             print(f"\n### {group}\n\n{rows.HEADER}", flush=True)
-            async for row in measure(group, stage):
-                print(row, flush=True)
-                table.append(row)
-    verdicts = [row.is_met for row in table if row.is_met is not None]
-    print(f"\n{sum(verdicts)} of {len(verdicts)} goals met, in {time.monotonic() - started:.0f} s.")
+            try:
+                async for row in measure(group, stage):
+                    print(row, flush=True)
+                    verdicts.append(row.is_met)
+            except Exception:
+                traceback.print_exc()
+                failed.append(group)
+    met, missed = verdicts.count(True), verdicts.count(False)
+    print(f"\n{met} goals met and {missed} missed, in {time.monotonic() - started:.0f} s.")
+    return failed
 
 
 def main():
@@ -57,7 +64,9 @@ def main():
         for name in [name for name in os.environ if name.startswith("PINFOLD_")]:
             del os.environ[name]
         os.environ.update(PINFOLD_CACHE_DIR=cache, NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
-        uvloop.run(report(given.groups or GROUPS, Scale(most=given.most, databases=databases)))
+        scale = Scale(most=given.most, databases=databases)
+        if failed := uvloop.run(report(given.groups or GROUPS, scale)):
+            parser.exit(1, f"These groups failed: {', '.join(failed)}\n")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ SCRIPT = {
     "publish signed.json": CONSTANT,
     "diff agent/agent-1@2.0.0": CONSTANT,
     "approve agent/agent-1@2.0.0 --wait": CONSTANT,
-    "rollback agent/agent-1": CONSTANT,
+    "rollback route/older": CONSTANT,
     "withdraw agent/agent-2": CONSTANT,
     "revoke agent/agent-3": CONSTANT,
     "route add tools --upstream {upstream} --all-tools": CONSTANT,
@@ -100,6 +100,8 @@ async def _play(stage, site, partner):
         (folder / "old.pem").write_bytes(key.pem())
         (folder / "old.pub.pem").write_bytes(key.public_key.pem())
         (folder / "card.json").write_text(json.dumps(samples.card(1, "2.0.0")))
+        for version in "12":
+            site.approve(site.add_route("older", stage.upstream, description=version))
         operator, root_key = _operator(site)
         seconds = {}
         for line in SCRIPT:

@@ -15,8 +15,9 @@ from pinfold_reconciler.gateway.agentgateway.render import Site, render
 from pinfold_registry.entries.drift import probe_tenant
 from tests.bench import samples
 from tests.bench.gateway import scene_of
-from tests.bench.load import PATIENCE
-from tests.bench.rows import CONSTANT, LINEAR, Row
+from tests.bench.load import PATIENCE, fetch, loading, request
+from tests.bench.registry import NAMED, PAGE
+from tests.bench.rows import CONSTANT, FLAT, LINEAR, Row
 from tests.bench.stage import SQLITE
 from tests.bench.timing import in_turn, timed
 from tests.support.embedded import EmbeddedRegistry
@@ -52,6 +53,8 @@ async def measure(stage):
             for name, (page, goal) in PAGES.items():
                 measures = [visit(page) for visit in visitors]
                 yield await row(f"{name}, {database}", measures, goal, scale.rounds)
+        first, last = await _first_and_last_page(sites[-1], scale)
+        yield Row(f"List {PAGE}, the last page, {database}", last, "the first page", first, FLAT)
         yield await row(f"First full sync, {database}", map(_first_sync, sites), LINEAR)
 
         with ExitStack() as stack:
@@ -78,6 +81,14 @@ def _visitor(stack, stage, site):
     changed = sign_card(samples.card(0, "2.0.0"), stage.cards.key)
     digest = http.post("/v1/agents", json=changed).json()["digest"]
     return lambda page: timed(lambda: http.get(page.format(digest=digest)).raise_for_status())
+
+
+async def _first_and_last_page(site, scale):
+    url, token = site.admin["PINFOLD_URL"], site.admin["PINFOLD_TOKEN"]
+    newest = await fetch(url, request(f"/v1/agents?limit={PAGE + 1}&order=newest", token))
+    pages = [f"/v1/agents?limit={PAGE}&cursor={cursor}" for cursor in ("", newest["next"] or "")]
+    measures = (loading(url, [request(page, token)], scale.usual // 4, NAMED) for page in pages)
+    return await in_turn(scale.rounds, *measures)
 
 
 def _first_sync(site):

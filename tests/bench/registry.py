@@ -9,7 +9,7 @@ import msgspec
 from pinfold.formats.api import Entry
 from tests.bench import peer, samples
 from tests.bench.load import AT_ONCE, fetch, loading, request
-from tests.bench.rows import FLAT, Row, ahead, rate
+from tests.bench.rows import Row, ahead, rate
 from tests.bench.timing import in_turn, timed
 
 PAGE = 50
@@ -37,11 +37,6 @@ async def measure(stage):
             await _apply(stage, database),
         )
         yield Row(path, each, f"{peer.NAME}, one at a time", theirs.publish, ahead(20), rate)
-
-    for database, site in stage.sites(scale.tenfold).items():
-        first, last = await _first_and_last_page(site, scale)
-        path = f"The last page of {scale.tenfold:,}, {database}"
-        yield Row(path, last, "the first page", first, FLAT, rate)
 
 
 async def _ours(stage, database):
@@ -84,11 +79,3 @@ async def _apply(stage, database):
         seconds = await timed(lambda: site.cli("apply", "-f", folder), count)()
         assert site.status().pending == count
         return seconds
-
-
-async def _first_and_last_page(site, scale):
-    url, token = site.admin["PINFOLD_URL"], site.admin["PINFOLD_TOKEN"]
-    newest = await fetch(url, request(f"/v1/agents?limit={PAGE + 1}&order=newest", token))
-    pages = [f"/v1/agents?limit={PAGE}&cursor={cursor}" for cursor in ("", newest["next"] or "")]
-    measures = (loading(url, [request(page, token)], scale.usual // 4, NAMED) for page in pages)
-    return await in_turn(scale.rounds, *measures)

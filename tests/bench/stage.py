@@ -1,5 +1,6 @@
 """What the groups share: the sizes, and the servers, which start when first asked for."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -80,6 +81,11 @@ class Stage(ExitStack):
     def _fill(self, site, cards):
         self.trust(site)
         settle(site, site.approve(*submit(site, "agent", map(Raw, cards))))
+        # What a bulk load leaves to do must not fall into the next measurement.
+        if isinstance(site, Cluster):
+            self.postgres.execute("VACUUM ANALYZE", site.database)
+            self.postgres.execute("CHECKPOINT")
+        os.sync()
 
 
 def submit(site, kind, bodies):

@@ -23,7 +23,7 @@ OFFICIAL = "official MCP client"
 
 async def measure(stage):
     scale = stage.scale
-    site = stage.site(scale.few)
+    site = stage.site(scale.usual)
     site.approve(site.add_route("bench", stage.upstream))
     async with AsyncExitStack() as stack:
         callers = await _callers(stack, site)
