@@ -4,9 +4,9 @@ import asyncio
 import sys
 
 import msgspec
-import uvloop
 from aiohttp import ClientSession, web
 
+from pinfold_registry.signals import run_until_signal
 from tests.bench.samples import ECHO
 from tests.support.ports import free_port
 from tests.support.processes import Process
@@ -125,4 +125,4 @@ def _json(body):
 
 if __name__ == "__main__":
     _, function, port, *arguments = sys.argv
-    uvloop.run(globals()[function](int(port), *arguments))
+    run_until_signal(globals()[function](int(port), *arguments))  # tuned as our servers are
