@@ -1,4 +1,6 @@
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -9,6 +11,7 @@ from pinfold import (
     NotPermittedError,
     RevokedError,
     ToolCallError,
+    testing,
 )
 from pinfold.testing import FakeRegistry
 from tests.support.snapshots import card
@@ -57,3 +60,9 @@ async def test_it_takes_agent_cards_and_keeps_the_registrys_rules():
         await fake.resolve("payments")
     with pytest.raises(NotFoundError):
         fake.revoke("agent/misspelt")
+
+
+def test_every_suite_is_in_pinfold_testing_and_the_fake_needs_no_pytest():
+    assert all(getattr(testing, name).__name__ == name for name in testing.__all__)
+    code = "import sys; sys.modules['pytest'] = None; from pinfold.testing import FakeRegistry"
+    subprocess.run([sys.executable, "-c", code], check=True)
