@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Connection, Text, and_, cast, func, select
 
 from pinfold.formats.api import Status
 from pinfold_registry.access.gateways import list_gateways
-from pinfold_registry.access.tenants import read_head
+from pinfold_registry.access.tenants import read_head, tenant_names
 from pinfold_registry.snapshots.roots import trust_root
 from pinfold_registry.storage.database import shaped
 from pinfold_registry.storage.tables import TROUBLED, entries, outbox, tenants
@@ -39,3 +39,7 @@ def read_status(connection: Connection, tenant: str) -> Status:
         "gateways": list_gateways(connection, tenant),
     }
     return shaped([status], Status)[0]
+
+
+def every_status(connection: Connection) -> list[Status]:
+    return [read_status(connection, tenant) for tenant in tenant_names(connection)]

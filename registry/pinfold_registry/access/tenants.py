@@ -15,7 +15,7 @@ from pinfold.formats.snapshot import Head
 from pinfold.formats.tokens import TENANT_NAME
 from pinfold_registry.outbound.addresses import check_policy
 from pinfold_registry.storage.audit import Act
-from pinfold_registry.storage.commit import Commit, system
+from pinfold_registry.storage.commit import Commit, lock_roots, system
 from pinfold_registry.storage.records import create_views
 from pinfold_registry.storage.store import Store
 from pinfold_registry.storage.tables import tenants
@@ -34,6 +34,7 @@ def new_tenant(store: Store, name: str, policy: Policy) -> Iterator[Commit]:
     """The transaction that makes a tenant, open for its first tokens."""
     check_tenant(name, policy)
     with store.database.writing() as connection:
+        lock_roots(connection)
         if name in tenant_names(connection):
             raise ConflictError(f"the tenant {name!r} exists")
         counters = dict.fromkeys(("entries", "served", "audit_records"), 0)

@@ -14,7 +14,7 @@ from pinfold.formats.envelope import Envelope, public_key
 from pinfold.formats.snapshot import Root, fingerprint
 from pinfold_registry.snapshots.keyring import Keyring, read_key, write_key
 from pinfold_registry.storage.audit import Act
-from pinfold_registry.storage.commit import Commit, ForkedError, read_roots, system
+from pinfold_registry.storage.commit import Commit, ForkedError, lock_roots, read_roots, system
 from pinfold_registry.storage.store import Store
 from pinfold_registry.storage.tables import roots, tenants
 
@@ -91,6 +91,7 @@ def rotate(
 def every_tenant(store: Store, job: str) -> Iterator[tuple[Connection, list[Commit]]]:
     """One transaction that holds every tenant's lock, since a root is for them all."""
     with store.database.writing() as connection:
+        lock_roots(connection)
         names = connection.scalars(select(tenants.c.name).order_by(tenants.c.name)).all()
         commits = [Commit(connection, system(name, job), store.keyring) for name in names]
         yield connection, commits

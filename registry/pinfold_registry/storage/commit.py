@@ -48,6 +48,11 @@ def read_roots(connection: Connection) -> tuple[Envelope, ...]:
     return tuple(msgspec.json.decode(data, type=Envelope) for data in connection.scalars(_ROOTS))
 
 
+def lock_roots(connection: Connection) -> None:
+    """Keeps a new root and a new tenant apart, or the tenant would miss that root."""
+    connection.execute(select(roots.c.number).where(roots.c.number == 1).with_for_update())
+
+
 class Commit:
     """Takes the tenant's lock before anything is read, and gathers what `finish` then writes."""
 

@@ -7,13 +7,10 @@ from litestar import Response, get
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from sqlalchemy import Connection
 
 from pinfold.errors import UnavailableError
 from pinfold.formats.api import Status
-from pinfold_registry.access.tenants import tenant_names
 from pinfold_registry.snapshots.roots import check_signing
-from pinfold_registry.status import read_status
 from pinfold_registry.web.services import AnyRequest, Services
 
 READY_SECONDS = 3
@@ -40,7 +37,7 @@ async def readyz(request: AnyRequest) -> str:
 
 @get("/metrics")
 async def metrics(request: AnyRequest) -> Response[bytes]:
-    statuses = await Services.of(request).store.read(_every_status)
+    statuses = await Services.of(request).statuses.ask(None)
     text = generate_latest(REGISTRY) + generate_latest(Totals(statuses))
     return Response(text, headers={"content-type": CONTENT_TYPE_LATEST})
 
@@ -70,7 +67,3 @@ class Totals(Collector):
             ),
         ):
             yield GaugeMetricFamily(f"pinfold_{name}", meaning, value)
-
-
-def _every_status(connection: Connection) -> list[Status]:
-    return [read_status(connection, tenant) for tenant in tenant_names(connection)]

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from litestar import Request
 from sqlalchemy import Connection
 
-from pinfold.formats.api import Identity
+from pinfold.formats.api import Identity, Status
 from pinfold.formats.tokens import bearer
 from pinfold_registry.access.authentication import Authenticator
 from pinfold_registry.access.tokens import Holder, check_still_held
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.outbound.jwts import JwtVerifier
 from pinfold_registry.snapshots.feed import Feed, Feeds
+from pinfold_registry.status import every_status
 from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.store import Store
+from pinfold_registry.storage.together import Together
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,6 +34,15 @@ class Services:
     authenticator: Authenticator
     feeds: Feeds
     ready: Callable[[], bool]
+
+    @cached_property
+    def statuses(self) -> Together[None, list[Status]]:
+        """Anyone may ask for metrics, so however many do, they take one database thread."""
+
+        async def read(_: list[None]) -> dict[None, list[Status]]:
+            return {None: await self.store.read(every_status)}
+
+        return Together(read)
 
     @staticmethod
     def of(request: AnyRequest) -> "Services":

@@ -266,7 +266,7 @@ class Resource(Document, frozen=True):
 
 
 class Batch(Document, frozen=True, omit_defaults=True):
-    resources: list[Resource]
+    resources: Annotated[list[Resource], Meta(max_length=SERVED_ENTRIES)]
     dry_run: bool = False
     prune: bool = False
 
