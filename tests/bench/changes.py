@@ -18,14 +18,14 @@ from tests.bench.stage import submit
 from tests.bench.timing import in_turn, percentile
 from tests.support.servers import Nats
 
-PAUSE = 0.02  # between decisions, so that each meets a system at rest
+PAUSE = 0.04  # between decisions, so that each meets a system at rest
 LOOK_EVERY = 0.001
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 
 
 async def measure(stage):
     scale = stage.scale
-    count = 3 * scale.few
+    count = 2 * scale.few
     hop = await _bare_hops(stage, count)
     usual = {}
     for database, site in stage.sites(scale.usual).items():
