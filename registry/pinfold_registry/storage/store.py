@@ -25,6 +25,8 @@ from pinfold_registry.storage.database import (
 P = ParamSpec("P")
 T = TypeVar("T")
 
+READ_TURN_SECONDS = 0.01
+
 
 class Store:
     def __init__(self, settings: Settings) -> None:
@@ -35,6 +37,7 @@ class Store:
         self._writers = ThreadPoolExecutor(WRITERS, "write")
         # A tenant's writers queue here, so that they take one thread between them.
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._reading = asyncio.Lock()
         self._watchers: list[Callable[[str], object]] = []
 
     def __enter__(self) -> "Store":
@@ -82,7 +85,14 @@ class Store:
                 return attempt()
             return attempt()
 
-        return await asyncio.wrap_future(self._readers.submit(run))
+        if self.database.is_postgres:
+            return await asyncio.wrap_future(self._readers.submit(run))
+        # sqlite3 lets go of the GIL at each row, so reads at once cost twice as much as reads in
+        # turn. One that takes long gives up its turn, and goes on beside the others.
+        async with self._reading:
+            result = asyncio.wrap_future(self._readers.submit(run))
+            await asyncio.wait([result], timeout=READ_TURN_SECONDS)
+        return await result
 
     async def tidy(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
