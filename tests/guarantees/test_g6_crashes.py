@@ -20,7 +20,7 @@ async def main():
             await run.resolve("g6-card")
             print("served", flush=True)
             while await run.resolve("g6-card"):
-                await asyncio.sleep(0)
+                await asyncio.sleep(0.001)
         except RevokedError:
             print("revoked", flush=True)
             os.kill(os.getpid(), signal.SIGKILL)

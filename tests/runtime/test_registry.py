@@ -23,6 +23,7 @@ from pinfold import (
     errors,
 )
 from pinfold.formats import source
+from pinfold.runtime.cache import INDEX
 from pinfold.runtime.exported import Exported
 from pinfold.runtime.following import follower, poller
 from tests.support import eventually_async, free_port
@@ -136,6 +137,11 @@ async def test_it_must_be_open(tenant):
 async def test_an_outage_with_no_cache_is_not_an_empty_registry(tenant, nowhere):
     with pytest.raises(UnavailableError, match="connection refused, and the cache has no"):
         await tenant.registry(nowhere).__aenter__()
+
+
+async def test_once_open_on_an_empty_cache_another_process_could_start_from_it(tenant, tmp_path):
+    async with tenant.serve() as url, tenant.registry(url, cache=tmp_path):
+        assert list(tmp_path.rglob(INDEX))
 
 
 async def test_a_hanging_registry_is_given_up_on(tenant):

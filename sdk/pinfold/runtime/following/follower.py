@@ -67,7 +67,7 @@ class Follower:
         self._keeper = Keeper(Archive(cache, self._verifier))
         self._subscribers: list[Callable[[Snapshot], object]] = []
         self._start_timeout = start_timeout
-        self._cache_answers = self._loaded = self._open = False
+        self._cache_answers = self._loaded = self._was_cached = self._open = False
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
@@ -120,6 +120,9 @@ class Follower:
             )
             if self.snapshot:
                 await self._signal.until(lambda: self._loaded and polled(), START_GRACE)
+            if self._loaded and not self._was_cached:
+                # So that a process which is killed early can still start again in an outage.
+                await self._keeper.saved(START_GRACE)
         except BaseException:
             await self.__aexit__()
             raise
@@ -221,6 +224,7 @@ class Follower:
         async with self._lock:
             self._verifier.remember(revocations)
         reader = await self._keeper.load(self._verifier)
+        self._was_cached = reader.snapshot is not None
         async with self._lock:
             self._verifier.adopt(reader, time.time())
             await self._publish()
