@@ -28,6 +28,7 @@ DOCUMENTS = {
     "records/key": records.KeyRecord,
     "records/route": records.RouteRecord,
     "records/carrier": records.CarrierRecord,
+    "records/stop": records.StopRecord,
     "records/gateway": records.GatewayRecord,
     "records/backend": records.BackendRecord,
     "records/caller": records.CallerRecord,

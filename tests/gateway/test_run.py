@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 import sys
 import threading
@@ -11,8 +12,9 @@ from pinfold.cli.app import main
 from pinfold.errors import InvalidInputError
 from pinfold.formats import records
 from pinfold.formats.entries import BearerAuth
+from pinfold.formats.plan import Plan
 from pinfold.formats.policy import Policy
-from pinfold.formats.records import Revocation
+from pinfold.formats.records import Revocation, StopRecord, stop_key
 from pinfold.formats.tokens import token_hash
 from pinfold.runtime.cache import DiskCache
 from pinfold.testing import GatewaySuite
@@ -235,8 +237,14 @@ async def test_a_gateway_that_is_removed_serves_nothing(scene, registry):
 def test_a_plan_leaves_out_the_route_of_a_revoked_agent(scene):
     scene.add_route("a@1", protocol="a2a", agent="planner", tools=())
     assert list(scene.plan().routes) == ["a@1"]
-    scene.revoke(Revocation(kind="agent", name="planner", version="1", digest="sha256:0"))
+    revocation = Revocation(kind="agent", name="planner", version="1", digest="sha256:0")
+    scene.put({revocation.key: revocation, stop_key("planner"): StopRecord("planner")})
     assert scene.plan().routes == {}
+
+    scene.put({revocation.key: None, stop_key("planner"): None})  # as a restored database would
+    restored = scene.plan()
+    snapshot = dataclasses.replace(restored.snapshot, remembered=frozenset([revocation.key]))
+    assert Plan(snapshot, restored.gateway, restored.now).routes == {}
 
 
 async def test_an_incomplete_gateway_is_refused_when_it_is_wired_in(registry):

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from pinfold.formats.served import is_agent_revoked
 from pinfold.formats.snapshot import Head, Update
 from pinfold_registry.snapshots.evidence import Evidence
 from pinfold_registry.snapshots.recovery import recover_database
@@ -69,6 +70,13 @@ def test_what_was_withdrawn_stays_so_and_drains_no_longer_than_it_did(restore, t
     assert restore().lost == []
     assert [tenant.show(entry)["state"] for entry in entries] == ["withdrawn", "withdrawn"]
     assert [tenant.show(entry)["drains_until"] for entry in entries] == deadlines
+
+
+def test_the_routes_of_an_agent_that_was_lost_and_revoked_stay_stopped(restore, tenant):
+    restore.back_up()
+    tenant.approver.decide("revoke", tenant.approve(tenant.publish()))
+    restore()
+    assert is_agent_revoked(tenant.snapshot(), "trip-planner")
 
 
 def test_what_was_rolled_back_does_not_drain_and_its_replacement_is_listed(restore, tenant):

@@ -84,10 +84,12 @@ def revoke_key(commit: Commit, key_id: str, reason: str | None) -> KeyRevoked:
     commit.record(Act.KEY_REVOKE, f"key/{key_id}", reason=reason)
     with open_ledger(commit) as ledger:
         verdict = Verdict(commit.actor.name, commit.now)
-        stopped = _drop_signer(ledger, _signed_by(ledger, key_id), key_id)
-        record_decision(
-            ledger, [move(e, "withdrawn", verdict, "unsigned") for e in stopped], reason
-        )
+        signed = _signed_by(ledger, key_id)
+        stopped = _drop_signer(ledger, signed, key_id)
+        # Runs that pinned a withdrawn card were still using it.
+        pinned = [entry for entry in signed if entry.state == "withdrawn" and not entry.signers]
+        unsigned = [move(entry, "withdrawn", verdict, "unsigned") for entry in stopped + pinned]
+        record_decision(ledger, unsigned, reason)
     return KeyRevoked(msgspec.structs.replace(key, state="revoked"), as_entries(stopped))
 
 

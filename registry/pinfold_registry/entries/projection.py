@@ -15,9 +15,11 @@ from pinfold.formats.records import (
     CarrierRecord,
     Revocation,
     RouteRecord,
+    StopRecord,
     card_key,
     carrier_key,
     route_key,
+    stop_key,
 )
 from pinfold.formats.snapshot import ViewName
 from pinfold_registry.entries.lifecycle import Family, Version
@@ -36,6 +38,8 @@ def project(family: Family, changed: list[Version], content: ContentOf) -> Itera
             yield "gateway", revocation.key, revocation
             if entry.turn:  # agents do not learn the names of what was never served
                 yield "runtime", revocation.key, revocation
+    if cards := [entry for entry in changed if entry.kind != "route"]:
+        yield from _stops(family, cards)
     if once_served := [entry for entry in changed if entry.turn]:
         if once_served[0].kind == "route":
             yield from _routes(family, once_served, content)
@@ -61,6 +65,16 @@ def shrink(spec: RouteSpec, later: RouteSpec) -> RouteSpec:
         prompts=spec.prompts and later.prompts,
         rate_limit=min(limits, default=None),
     )
+
+
+def _stops(family: Family, changed: list[Version]) -> Iterator[Put]:
+    if approved := family.having("approved"):
+        if any(entry.state == "approved" for entry in changed):
+            yield "gateway", stop_key(approved[0].name), None
+        return
+    for entry in changed:
+        if entry.state == "revoked" or entry.cause == "unsigned":
+            yield "gateway", stop_key(entry.name), StopRecord(entry.name)
 
 
 def _routes(family: Family, changed: list[Version], content: ContentOf) -> Iterator[Put]:

@@ -17,11 +17,13 @@ from pinfold.formats.records import (
     CARRIERS,
     GATEWAYS,
     ROUTES,
+    STOPPED,
     BackendRecord,
     CallerRecord,
     CarrierRecord,
     GatewayRecord,
     Revocation,
+    StopRecord,
     card_key,
     carrier_key,
     gateway_key,
@@ -29,6 +31,7 @@ from pinfold.formats.records import (
     readable,
     revocation_key,
     route_key,
+    stop_key,
 )
 from pinfold.formats.snapshot import Root
 from pinfold.formats.views import Record, subject_of
@@ -97,6 +100,7 @@ def _recover(commit: Commit, evidence: Evidence) -> Recovered:
         report.taken_back += _readmit(commit, lost.proven, {r.key for r in revocations})
         report.taken_back += _remove_gateways_again(commit, ours, lost.views)
         _keep_carriers(commit, lost.views)
+        _keep_stops(commit, lost.views)
         report.lost += sorted(missing_from(ours, lost.views) - set(report.taken_back))
         # Revisions go on from the highest seen, so that nothing that compares them is misled.
         highest = max(commit.head.revision, lost.head.revision)
@@ -224,3 +228,10 @@ def _keep_carriers(commit: Commit, theirs: Views) -> None:
     records = (record for record in theirs["runtime"] if record.key.startswith(CARRIERS))
     for carrier in readable(records, CarrierRecord):
         commit.put("runtime", carrier_key(carrier.agent, carrier.route), carrier)
+
+
+def _keep_stops(commit: Commit, theirs: Views) -> None:
+    """The routes of a revoked agent stay stopped, even if its cards were lost."""
+    records = (record for record in theirs["gateway"] if record.key.startswith(STOPPED))
+    for stop in readable(records, StopRecord):
+        commit.put("gateway", stop_key(stop.agent), stop)

@@ -26,6 +26,7 @@ ROUTES = "route/"
 CARRIERS = "carrier/"
 CALLERS = "caller/"
 REVOKED = "revoked/"
+STOPPED = "stopped/"
 
 
 def card_key(name: str, version: str) -> str:
@@ -38,6 +39,10 @@ def route_key(name: str, version: str) -> str:
 
 def carrier_key(agent: str, route: str) -> str:
     return f"{CARRIERS}{agent}@{route}"
+
+
+def stop_key(agent: str) -> str:
+    return f"{STOPPED}{agent}@"
 
 
 def publisher_key(key_id: str) -> str:
@@ -132,6 +137,15 @@ class CarrierRecord(Struct, frozen=True):
 
     agent: str
     route: str
+
+
+class StopRecord(Struct, frozen=True):
+    """Gateway view: a revocation, of a card or of its key, left this agent no approved card.
+
+    The routes that carry the agent are stopped until a card is approved.
+    """
+
+    agent: str
 
 
 class GatewayRecord(Struct, frozen=True):

@@ -48,12 +48,14 @@ def fitting(wanted: str | None) -> Callable[[CardRecord], bool]:
 
 
 def is_agent_revoked(snapshot: Snapshot, agent: str) -> bool:
-    """Whether a version of the agent was revoked, and no approved one is left."""
+    """Whether a revocation left the agent no approved card. A withdrawal is no such stop."""
     if cards_of(snapshot, agent):
         return False
+    view = snapshot.views["gateway"]
     subjects = [revocation_subject(kind, agent) for kind in ("agent", "peer")]
-    held = any(map(snapshot.views["gateway"].group, subjects))
-    return held or any(subject_of(key) in subjects for key in snapshot.remembered)
+    # A restored database has no StopRecord for a revocation that it lost.
+    lost = (key for key in snapshot.remembered if subject_of(key) in subjects and not view.get(key))
+    return bool(view.get(records.stop_key(agent))) or any(lost)
 
 
 def _card(record: Record) -> CardRecord:

@@ -19,7 +19,7 @@ from starlette.applications import Starlette
 
 from pinfold.formats.cards import sign_card, verify_card
 from pinfold.formats.keys import generate_key
-from pinfold.formats.records import Revocation, card_key
+from pinfold.formats.records import Revocation, StopRecord, card_key, stop_key
 from pinfold_reconciler.demo.cards import trip_planner
 from tests.gateway.builtin.rig import rpc
 from tests.support import eventually_async, free_port
@@ -86,7 +86,8 @@ async def test_revoking_the_agent_ends_its_streams_and_stops_its_route(rig, work
     events, card = ask(worker.client), worker.record
     await anext(events)
     revocation = Revocation(kind="agent", name=card.name, version=card.version, digest=card.digest)
-    await rig.publish({revocation.key: revocation}, {card_key(card.name, card.version): None})
+    stop = {revocation.key: revocation, stop_key(card.name): StopRecord(card.name)}
+    await rig.publish(stop, {card_key(card.name, card.version): None})
     with pytest.raises(A2AError, match="the agent of trips@1 was revoked"):
         await anext(events)
     assert (await rig.send("/a2a/trips", rpc("GetTask"))).status == 410
