@@ -1,15 +1,17 @@
 """The chores that the reconciler schedules. Each is safe to run in several processes at once."""
 
 import time
+from functools import partial
 
 from sqlalchemy import Connection, delete, func, select
 
+from pinfold.formats.records import caller_key
 from pinfold_registry.access.gateways import SILENT_SECONDS
 from pinfold_registry.entries.ledger import open_ledger
 from pinfold_registry.storage.commit import Commit, system
 from pinfold_registry.storage.outbox import next_events
 from pinfold_registry.storage.store import Store
-from pinfold_registry.storage.tables import entries, instances, outbox, records, revisions
+from pinfold_registry.storage.tables import entries, instances, outbox, records, revisions, tokens
 
 HISTORY_SECONDS = 7 * 86_400
 
@@ -38,7 +40,17 @@ async def end_drains(store: Store, tenant: str) -> None:
 
 
 async def prune(store: Store, tenant: str, *, keep: float = HISTORY_SECONDS) -> None:
-    await store.tidy(_prune, tenant, time.time() - keep)
+    horizon = time.time() - keep
+    await store.write(system(tenant, "upkeep"), partial(_drop_callers, horizon))
+    await store.tidy(_prune, tenant, horizon)
+
+
+def _drop_callers(horizon: float, commit: Commit) -> None:
+    """An expired token stays in the view for a while, so that a gateway can say why it fails."""
+    expired = select(tokens.c.hash).filter_by(tenant=commit.tenant, role="runtime")
+    if not commit.forked:
+        for digest in commit.connection.scalars(expired.where(tokens.c.expires_at < horizon)):
+            commit.put("gateway", caller_key(digest), None)
 
 
 def _prune(connection: Connection, tenant: str, horizon: float) -> None:

@@ -9,6 +9,7 @@ from aiohttp import web
 from sqlalchemy import update
 
 from pinfold_registry.storage.tables import tokens
+from pinfold_registry.upkeep import prune
 from tests.support.embedded import Caller, EmbeddedRegistry, route
 from tests.support.issuers import Provider
 from tests.support.loopback import serving
@@ -51,6 +52,16 @@ def test_a_token_expires(registry, tenant):
     this = update(tokens).filter_by(tenant=tenant.name, name="brief")
     registry.sql(this.values(expires_at=time.time() - 1))
     caller.get("/v1/identity", status=401)
+
+
+def test_gateways_forget_a_token_a_week_after_it_expired(registry, tenant):
+    for name, days in (("recent", 6), ("old", 8)):
+        tenant.new_token(name, "runtime", expires_in=3_600)
+        this = update(tokens).filter_by(tenant=tenant.name, name=name)
+        registry.sql(this.values(expires_at=time.time() - days * 86_400))
+    registry.run(prune(registry.store, tenant.name))
+    callers = [v["name"] for k, v in tenant.served("gateway").items() if k.startswith("caller/")]
+    assert sorted(callers) == ["recent", "runtime"]
 
 
 def test_a_name_is_free_again_once_its_token_is_revoked(tenant):
