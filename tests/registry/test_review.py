@@ -54,6 +54,19 @@ def test_policy_can_approve_a_card_whose_key_endpoints_security_and_skills_stay(
     assert tenant.publish("another-agent")["state"] == "pending"
 
 
+def test_policy_compares_each_card_of_a_batch_with_the_highest_approved_so_far(tenant):
+    tenant.approve(tenant.publish())
+    tenant.approve(tenant.publish(version="0.9.0", skills=[]))
+    tenant.set_policy(auto_approve_cards=True)
+    cards = [tenant.card(version=v) for v in ("1.1.0", "0.5.0", "1.2.0")]
+    cards.append(tenant.card(version="1.3.0", skills=[]))
+    batch = {"resources": [{"kind": "agent", "body": card} for card in cards]}
+    states = [item["state"] for item in tenant.publisher.post("/v1/batches", batch)["items"]]
+    assert states == ["approved", "approved", "approved", "pending"]
+    [record] = tenant.admin.get("/v1/audit", action="approve", subject="agent/trip-planner@1.2.0")["items"]
+    assert record["reason"].endswith("@1.1.0")
+
+
 def test_a_retried_approval_does_not_undo_a_newer_decision(tenant):
     first = tenant.approve(tenant.add_route())
     second = tenant.approve(tenant.add_route(timeout=2))

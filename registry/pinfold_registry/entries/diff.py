@@ -10,10 +10,9 @@ from pinfold.formats.api import Diff, Difference, Risk
 from pinfold.formats.canonical import Json
 from pinfold.formats.cards import read_card
 from pinfold.formats.entries import PeerSpec, RouteSpec
-from pinfold.formats.versions import version_key
 from pinfold.formats.visible import visible
 from pinfold_registry.entries.drafts import options_of
-from pinfold_registry.entries.lifecycle import Family, Version
+from pinfold_registry.entries.lifecycle import Family, Version, rank
 from pinfold_registry.entries.queries import as_entries, look_up, read_contents, read_families
 
 Path = tuple[str, ...]
@@ -55,7 +54,7 @@ def _baseline(entry: Version, family: Family) -> Version | None:
     others = [v for v in family.versions if v.turn and v.digest != entry.digest]
     approved = [v for v in others if v.state == "approved"]
     if approved:
-        return max(approved, key=lambda version: version_key(version.version))
+        return max(approved, key=rank)
     return max(others, key=lambda version: version.turn, default=None)
 
 

@@ -80,7 +80,7 @@ class Ledger:
             submitted_at=self.commit.now,
             **fields,
         )
-        self.family(entry.family).versions.append(entry)
+        self.family(entry.family).add(entry)
         self._contents[entry.digest], self._new[entry.digest] = content, words
         self.touch([entry])
         return entry

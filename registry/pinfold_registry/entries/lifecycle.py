@@ -4,8 +4,8 @@ pending -> approved <-> withdrawn        any of these -> revoked
    `-----> rejected
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from pinfold.formats.canonical import sha256
 from pinfold.formats.entries import State
 from pinfold.formats.names import Kind, Ref, fold
 from pinfold.formats.policy import Policy
+from pinfold.formats.versions import VersionKey, version_key
 
 Cause = Literal["superseded", "by hand", "rolled back", "unsigned"]
 
@@ -72,14 +73,33 @@ class Verdict:
     step: int | None = None
 
 
-@dataclass
 class Family:
-    """Every version of one name. Each rule returns the versions it changed: none if already so."""
+    """Every version of one name. Each rule returns the versions it changed: none if already so.
 
-    versions: list[Version] = field(default_factory=list)
+    CI can give an agent thousands of versions, so nothing that is done for each walks them all.
+    """
+
+    def __init__(self, versions: Iterable[Version] = ()) -> None:
+        self.versions: list[Version] = []
+        self.by_version: dict[str, Version] = {}
+        self.by_digest: dict[str, Version] = {}
+        self._last_turn = 0
+        self._highest: Version | None = None
+        for entry in versions:
+            self.add(entry)
+
+    def add(self, entry: Version) -> None:
+        self.versions.append(entry)
+        self.by_version[entry.version] = self.by_digest[entry.digest] = entry
+        self._last_turn = max(self._last_turn, entry.turn)
 
     def having(self, state: State) -> list[Version]:
         return [version for version in self.versions if version.state == state]
+
+    def highest_approved(self) -> Version | None:
+        if self._last_turn and not (self._highest and self._highest.state == "approved"):
+            self._highest = max(self.having("approved"), key=rank, default=None)
+        return self._highest
 
     def decide(
         self, action: Action, entry: Version, verdict: Verdict, policy: Policy
@@ -109,7 +129,8 @@ class Family:
     def serve(self, entry: Version, verdict: Verdict) -> list[Version]:
         """Approve without asking who decides."""
         replaced = list(self._replace(entry, verdict)) if entry.kind != "agent" else []
-        entry.turn = 1 + max(version.turn for version in self.versions)
+        entry.turn = self._last_turn = self._last_turn + 1
+        self._highest = self._highest and max(self._highest, entry, key=rank)
         return [*replaced, move(entry, "approved", verdict)]
 
     def _approve(self, entry: Version, verdict: Verdict, policy: Policy) -> list[Version]:
@@ -155,6 +176,10 @@ class Family:
             raise ConflictError(f"{entry.ref} has no earlier version to go back to")
         move(entry, "withdrawn", verdict, "rolled back")
         return [entry, *self.serve(max(earlier, key=lambda version: version.turn), verdict)]
+
+
+def rank(entry: Version) -> VersionKey:
+    return version_key(entry.version)
 
 
 def move(entry: Version, state: State, verdict: Verdict, cause: Cause | None = None) -> Version:

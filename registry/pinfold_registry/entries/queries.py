@@ -11,8 +11,7 @@ from pinfold.errors import InvalidInputError, NotFoundError
 from pinfold.formats.api import Entry, EntryDetail, Page
 from pinfold.formats.entries import State
 from pinfold.formats.names import Kind, Ref, fold
-from pinfold.formats.versions import version_key
-from pinfold_registry.entries.lifecycle import Family, Version, family_of
+from pinfold_registry.entries.lifecycle import Family, Version, family_of, rank
 from pinfold_registry.storage.database import chunks, shaped
 from pinfold_registry.storage.paging import STATEMENTS, Paging, Query
 from pinfold_registry.storage.tables import TROUBLED, contents, entries
@@ -47,7 +46,7 @@ def read_families(connection: Connection, tenant: str, keys: Iterable[str]) -> d
     for chunk in chunks(families):
         rows = connection.execute(_FAMILIES, {"tenant": tenant, "keys": chunk})
         for entry in sorted(shaped(rows, Version), key=lambda version: version.number):
-            families[entry.family].versions.append(entry)
+            families[entry.family].add(entry)
     return families
 
 
@@ -78,13 +77,12 @@ class References:
     def find(self, text: str, families: dict[str, Family]) -> tuple[list[Version], bool]:
         """The versions, newest first, and whether the text named one exactly."""
         if text in self._family_of:
-            return [v for v in families[self._family_of[text]].versions if v.digest == text], True
+            return [families[self._family_of[text]].by_digest[text]], True
         for ref in self._readings[text] or ():
-            versions = families[family_of(ref.kind, ref.name)].versions
-            named = [v for v in versions if (v.kind, v.name) == (ref.kind, ref.name)]
-            if found := [v for v in named if ref.version in (None, v.version)]:
-                found.sort(key=lambda entry: version_key(entry.version), reverse=True)
-                return found, ref.version is not None
+            family = families[family_of(ref.kind, ref.name)]
+            meant = family.versions if ref.version is None else [family.by_version.get(ref.version)]
+            if found := [v for v in meant if v and (v.kind, v.name) == (ref.kind, ref.name)]:
+                return sorted(found, key=rank, reverse=True), ref.version is not None
         raise NotFoundError(f"there is no {text}")
 
 

@@ -16,7 +16,6 @@ from pinfold.formats.entries import RouteSpec, entry_digest
 from pinfold.formats.keys import PublicKey
 from pinfold.formats.names import Kind, permits
 from pinfold.formats.records import revocation_key
-from pinfold.formats.versions import version_key
 from pinfold_registry.access.publishers import trusted_keys
 from pinfold_registry.access.roles import check_name
 from pinfold_registry.entries.drafts import Draft, card_words
@@ -96,7 +95,7 @@ def submit_card(
 ) -> tuple[Version, Outcome]:
     commit, digest = ledger.commit, card_digest(card)
     key, family = _family(ledger, "agent", card.name)
-    if known := next((v for v in family.versions if v.version == card.version), None):
+    if known := family.by_version.get(card.version):
         if known.digest != digest:
             raise ConflictError(
                 f"{known.ref} exists with other content: give the card a new version"
@@ -183,11 +182,11 @@ def _add_signatures(ledger: Ledger, entry: Version, card: Card, publishers: Publ
 
 
 def _approve_if_routine(ledger: Ledger, family: Family, entry: Version, card: Card) -> None:
-    approved = family.having("approved")
-    current = max(approved, key=lambda version: version_key(version.version), default=None)
+    current = family.highest_approved()
     if current is None or not set(entry.signers) <= set(current.signers):
         return
-    before = read_card(msgspec.json.decode(ledger.content(current))).content
+    document = msgspec.json.decode(ledger.content(current))
+    before = read_card(document, fingerprint=current.content_hash).content
     if all(before.get(member) == card.content.get(member) for member in _REVIEWED):
         commit, policy = ledger.commit, system(ledger.commit.tenant, "policy")
         ledger.touch(family.serve(entry, Verdict(policy.name, commit.now)))

@@ -125,7 +125,7 @@ def _offer(
 ) -> Offer:
     """Tried on copies, so that the page offers exactly what the rules allow."""
     copies = {version.digest: copy(version) for version in family.versions}
-    trial, verdict = Family(list(copies.values())), Verdict(actor.name, 0, entry.step)
+    trial, verdict = Family(copies.values()), Verdict(actor.name, 0, entry.step)
     try:
         require(actor, "decide")
         check_name(actor, entry.name)
