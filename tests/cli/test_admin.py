@@ -48,7 +48,7 @@ def key_states(cli, keys):
 
 
 async def test_rotation_keeps_a_pinned_run_and_the_cards_expiry(cli, dev, keys):
-    until = int(time.time()) + 3600
+    until = int(time.time()) + 30 * 86_400
     entry = keys.approved("a", expires=until)
     async with dev.sdk() as registry:
         run = registry.pin()
@@ -267,3 +267,17 @@ def test_doctor_finds_a_wrong_setting_and_says_how_to_mend_it(check, name, value
 def test_doctor_notices_a_wrong_clock(cli, monkeypatch):
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 630)
     assert "10 min ahead of the registry's" in cli("doctor", status=1).out
+
+
+def test_a_permission_is_removed_in_any_spelling_that_means_the_same(cli):
+    before = cli.json("policy")
+    spelled = before | {
+        "dns_suffixes": ["*.Corp.example"],
+        "secrets": {"s": ["https://X.example:443"]},
+    }
+    Path("policy.json").write_text(json.dumps(spelled))
+    cli("policy", "set", "-f", "policy.json")
+    after = cli.json(
+        "policy", "remove", "--dns-suffix", "corp.example", "--secret", "s=https://x.example"
+    )
+    assert (after["dns_suffixes"], after["secrets"]) == ([], {})

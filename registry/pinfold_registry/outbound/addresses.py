@@ -11,7 +11,7 @@ from yarl import URL
 
 from pinfold.errors import InvalidInputError, NotPermittedError
 from pinfold.formats.entries import HeaderAuth, OAuthAuth, RouteOptions
-from pinfold.formats.policy import Policy
+from pinfold.formats.policy import Policy, plain_suffix
 from pinfold_registry.outbound.secrets import variable_spelling
 from pinfold_registry.outbound.tls import clean_pem
 
@@ -108,7 +108,7 @@ def parse_url(text: str | URL) -> URL:
 def _reach(origin: URL, networks: tuple[str, ...], suffixes: tuple[str, ...]) -> Reach:
     host = (origin.raw_host or "").rstrip(".")
     addresses = spelled_addresses(host)
-    internal = not addresses and any(f".{host}".endswith(f".{_suffix(s)}") for s in suffixes)
+    internal = not addresses and any(f".{host}".endswith(f".{plain_suffix(s)}") for s in suffixes)
     reach = Reach(tuple(map(_network, networks)), internal, origin.scheme == "https")
     if addresses and not any(map(reach.permits, addresses)):
         what = "plain HTTP" if _is_public(addresses[0]) else "not a public address"
@@ -155,14 +155,6 @@ def _network(cidr: str) -> Network:
     return ip_network(cidr.strip())
 
 
-def _suffix(text: str) -> str:
-    """`corp.example`, `.corp.example` and `*.corp.example` are the same suffix."""
-    name = text.strip().removeprefix("*.").strip(".").encode("idna").decode().lower()
-    if not name.replace(".", "").replace("-", "").replace("_", "").isalnum():
-        raise ValueError(name)
-    return name
-
-
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
     return url.scheme, url.raw_host, url.port
 
@@ -180,7 +172,7 @@ def _problems(policy: Policy) -> Iterator[str]:
             yield f"networks: {error}; write a CIDR such as 10.0.0.0/8"
     for suffix in policy.dns_suffixes:
         try:
-            if _suffix(suffix).rpartition(".")[2].isdigit():
+            if plain_suffix(suffix).rpartition(".")[2].isdigit():
                 yield f"dns_suffixes: {suffix!r} is an address, which belongs in networks"
         except ValueError:
             yield f"dns_suffixes: {suffix!r} is not a DNS name such as corp.example"

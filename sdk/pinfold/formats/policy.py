@@ -30,3 +30,11 @@ class Policy(Document, frozen=True, kw_only=True):
     anonymous_catalogue: bool = False
     # Whose JWTs may call through the gateways.
     caller_issuers: tuple[Issuer, ...] = ()
+
+
+def plain_suffix(text: str) -> str:
+    """`corp.example`, `.corp.example` and `*.corp.example` are the same suffix."""
+    name = text.strip().removeprefix("*.").strip(".").encode("idna").decode().lower()
+    if not name.replace(".", "").replace("-", "").replace("_", "").isalnum():
+        raise ValueError(name)
+    return name

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 from msgspec.structs import replace
+from yarl import URL
 
 from pinfold.cli import output
 from pinfold.cli.client import Client
@@ -17,7 +18,7 @@ from pinfold.cli.output import UsageError
 from pinfold.errors import ConflictError
 from pinfold.formats.canonical import structure
 from pinfold.formats.limits import MIB
-from pinfold.formats.policy import Issuer, Policy
+from pinfold.formats.policy import Issuer, Policy, plain_suffix
 
 TRIES = 5
 
@@ -229,14 +230,21 @@ def _without(
 
 def _network(text: str) -> str:
     try:
-        return str(ip_network(text))
+        return str(ip_network(text.strip()))
     except ValueError as error:
         raise UsageError(f"--network takes a network such as 10.20.0.0/16: {error}") from None
 
 
 def _suffix(text: str) -> str:
-    return text.strip(".").lower()
+    try:
+        return plain_suffix(text)
+    except ValueError:
+        raise UsageError(f"--dns-suffix takes a name such as corp.example: {text!r}") from None
 
 
 def _origin(text: str) -> str:
-    return text.rstrip("/")
+    """In one spelling, since the case of a host and a default port make no difference."""
+    try:
+        return str(URL(text)).rstrip("/")
+    except ValueError:
+        raise UsageError(f"this is not a URL: {text!r}") from None
