@@ -58,3 +58,11 @@ def test_a_subject_is_matched_exactly_on_either_database(tenant):
     tenant.add_route()
     assert len(tenant.admin.get("/v1/audit", subject="route/bookings")["items"]) == 1
     assert tenant.admin.get("/v1/audit", subject="route/Bookings")["items"] == []
+
+
+def test_a_subject_takes_in_its_versions_and_no_longer_name(tenant):
+    for name in ("a", "a@b"):
+        tenant.publish(name)
+    assert [r["subject"] for r in tenant.admin.get("/v1/audit", subject="agent/a")["items"]] == [
+        "agent/a@1.0.0"
+    ]

@@ -65,7 +65,8 @@ def list_audit(
     if subject := where.subject:
         # Not LIKE, which in SQLite ignores case.
         versions = func.substr(audit.c.subject, 1, len(subject) + 1) == f"{subject}@"
-        query = query.where((audit.c.subject == subject) | versions)
+        longer_name = func.substr(audit.c.subject, len(subject) + 2).contains("@")
+        query = query.where((audit.c.subject == subject) | (versions & ~longer_name))
     if where.since:
         query = query.where(audit.c.at >= _seconds(where.since))
     if where.until:

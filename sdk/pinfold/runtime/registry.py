@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from pinfold.errors import (
@@ -78,7 +79,7 @@ class Registry:
         trust_root: str,
         tenant: str | None = None,
         cache: SnapshotCache | str | os.PathLike[str] | None = None,
-        max_stale: float | str = MAX_STALE,
+        max_stale: float | str | timedelta = MAX_STALE,
         timeout: float = TIMEOUT,
         agents: Iterable[str] | None = None,
         routes: Iterable[str] | None = None,
@@ -225,8 +226,10 @@ class Registry:
 
     def _too_stale(self, age: float) -> UnavailableError:
         cause = self._feed.error or "check the registry, and the clocks of both machines"
+        snapshot = self._feed.snapshot
+        when = "in the future" if snapshot and snapshot.head.issued_at > time.time() else "ago"
         return UnavailableError(
-            f"the newest snapshot is dated {age:.0f} s from now, "
+            f"the newest snapshot was signed {age:.0f} s {when}, "
             f"past max_stale of {self._max_stale:g} s: {cause}"
         )
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,7 +34,9 @@ def required(name: str, hint: str) -> str:
     return value
 
 
-def seconds(value: float | str, name: str) -> float:
+def seconds(value: float | str | timedelta, name: str) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
     if isinstance(value, str):
         value = parse_duration(value) or 0
     if not (isinstance(value, int | float) and value > 0):

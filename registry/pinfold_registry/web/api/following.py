@@ -30,7 +30,8 @@ async def get_card(call: Call, name: Text, query: CardQuery) -> bytes:
     fitting_cards = filter(fitting(query.version), cards)
     card = max(fitting_cards, key=lambda card: version_key(card.card_version), default=None)
     if card is None:
-        raise NotFoundError(f"no approved agent is named {name!r}")
+        wanted = f" in a version that fits {query.version!r}" if query.version else ""
+        raise NotFoundError(f"no agent {name!r} is approved{wanted}")
     return bytes(card.card)
 
 

@@ -34,7 +34,14 @@ def connect(
         raise InvalidInputError(f"this client cannot reach {card.name!r}{through} by {offered}")
     admission = _Admission(admit, None if config.httpx_client else TIMEOUT)
     factory = ClientFactory(replace(config, supported_protocol_bindings=bindings))
-    return factory.create(card, [*interceptors, admission])
+    try:
+        return factory.create(card, [*interceptors, admission])
+    except ValueError:  # which says only that it found no transport
+        offered = ", ".join(
+            f"{interface.protocol_binding} of A2A {interface.protocol_version}"
+            for interface in card.supported_interfaces
+        )
+        raise InvalidInputError(f"this client cannot reach {card.name!r} by {offered}") from None
 
 
 class _Admission(ClientCallInterceptor):
