@@ -67,6 +67,8 @@ def upgrade() -> None:
         sa.Column("description", sa.Text(), nullable=False),
         sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("signers", sa.JSON(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("uncovered", sa.JSON(), nullable=False),
         sa.Column("submitted_by", sa.Text(), nullable=False),
         sa.Column("submitted_at", sa.Double(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
@@ -96,6 +98,14 @@ def upgrade() -> None:
         unique=False,
         postgresql_where=sa.text("drains_until IS NOT NULL"),
         sqlite_where=sa.text("drains_until IS NOT NULL"),
+    )
+    op.create_index(
+        "ix_entries_expiring",
+        "entries",
+        ["tenant", "state", "expires_at"],
+        unique=False,
+        postgresql_where=sa.text("expires_at IS NOT NULL"),
+        sqlite_where=sa.text("expires_at IS NOT NULL"),
     )
     op.create_index("ix_entries_kind", "entries", ["tenant", "kind", "number"], unique=False)
     op.create_index(

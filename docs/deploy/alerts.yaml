@@ -35,6 +35,10 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: An upstream cannot be probed. Its drift would go unseen.}
+      - alert: PinfoldCardsExpiring
+        expr: max(pinfold_expiring_cards + pinfold_expired_cards) > 0
+        labels: {severity: warning}
+        annotations: {summary: "An approved card expires. Sign it again, or withdraw it."}
 
   - name: pinfold-gateways
     rules:

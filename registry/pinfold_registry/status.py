@@ -11,13 +11,16 @@ from pinfold_registry.snapshots.roots import trust_root
 from pinfold_registry.storage.database import shaped
 from pinfold_registry.storage.tables import TROUBLED, entries, outbox, tenants
 
+EXPIRING_SECONDS = 7 * 86_400
+
 
 def read_status(connection: Connection, tenant: str) -> Status:
     def count(*conditions: ColumnElement[bool]) -> int:
         query = select(func.count()).where(entries.c.tenant == tenant, *conditions)
         return connection.scalars(query).one()
 
-    troubled = and_(entries.c.state == "approved", text(TROUBLED))
+    now, approved = time.time(), entries.c.state == "approved"
+    troubled = and_(approved, text(TROUBLED))
     drifted = entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
     unpublished = select(func.count(), func.min(outbox.c.created_at)).where(
         outbox.c.tenant == tenant
@@ -30,10 +33,12 @@ def read_status(connection: Connection, tenant: str) -> Status:
         "epoch": head.epoch,
         "revision": head.revision,
         "forked": connection.scalar(select(tenants.c.forked).filter_by(name=tenant)),
-        "now": time.time(),
+        "now": now,
         "pending": count(entries.c.state == "pending"),
         "drifted": count(troubled, drifted),
         "failing_probes": count(troubled, entries.c.probe_error.is_not(None)),
+        "expired": count(approved, entries.c.expires_at <= now),
+        "expiring": count(approved, entries.c.expires_at.between(now, now + EXPIRING_SECONDS)),
         "outbox": events,
         "oldest_event_at": oldest,
         "gateways": list_gateways(connection, tenant),

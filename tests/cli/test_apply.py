@@ -123,3 +123,11 @@ async def test_each_real_card_signs_publishes_and_resolves_or_is_told_why(run, d
             card = await registry.resolve(entry["name"], version=entry["version"])
             assert (card.name, card.version) == (entry["name"], entry["version"])
             verify(card)
+
+
+def test_each_wrong_field_of_a_resource_is_named(run):
+    fields = "labels: {tier: 1, team: a}\ntimeout: 5m\nrate_limt: 4\n"
+    Path("a.yaml").write_text(route("a", "https://a.example.com") + fields)
+    error = run("apply", "-f", "a.yaml", status=1)
+    assert all(f"`{field}`" in error for field in ("labels.tier", "timeout", "rate_limt"))
+    assert "team" not in error and error.count("put text in quotes") == 1

@@ -73,3 +73,25 @@ def test_narrowing_a_key_never_strands_an_approved_card(tenant):
     withdrawn = tenant.approver.decide("withdraw", entry)
     tenant.admin.post("/v1/keys", narrowed)
     tenant.approver.decide("approve", entry, status=409, step=withdrawn["step"])
+
+
+def test_a_retired_key_is_retired_in_the_tenant_that_its_export_is_applied_to(registry, tenant):
+    tenant.approve(tenant.publish())
+    tenant.admin.post(f"/v1/keys/{tenant.key.public_key.id}/retire")
+    copy, batch = registry.new_tenant(), {"resources": tenant.admin.get("/v1/resources")["items"]}
+    copy.admin.post("/v1/batches", batch)
+
+    assert copy.states("trip-planner") == {"1.0.0": "pending"}
+    assert "retired" in copy.publisher.refused("/v1/agents", tenant.card(version="2"), status=422)
+    assert {item["action"] for item in copy.publisher.post("/v1/batches", batch)["items"]} == {
+        "unchanged"
+    }
+
+
+def test_a_dry_run_names_the_withdrawn_cards_that_pinned_runs_would_lose(tenant):
+    entry = tenant.approver.decide("withdraw", tenant.approve(tenant.publish()))
+    outcome = revoke(tenant, tenant.key, dry_run=True)
+    assert (outcome["stopped"], [e["digest"] for e in outcome["withdrawn"]]) == (
+        [],
+        [entry["digest"]],
+    )

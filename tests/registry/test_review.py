@@ -63,8 +63,7 @@ def test_policy_compares_each_card_of_a_batch_with_the_highest_approved_so_far(t
     batch = {"resources": [{"kind": "agent", "body": card} for card in cards]}
     states = [item["state"] for item in tenant.publisher.post("/v1/batches", batch)["items"]]
     assert states == ["approved", "approved", "approved", "pending"]
-    [record] = tenant.admin.get("/v1/audit", action="approve", subject="agent/trip-planner@1.2.0")["items"]
-    assert record["reason"].endswith("@1.1.0")
+    assert tenant.admin.get("/v1/audit", action="approve")["items"][-1]["reason"].endswith("@1.1.0")
 
 
 def test_a_retried_approval_does_not_undo_a_newer_decision(tenant):

@@ -77,7 +77,7 @@ def retire_key(commit: Commit, key_id: str) -> PublisherKey:
 def revoke_key(commit: Commit, key_id: str, reason: str | None) -> KeyRevoked:
     key = _existing(commit, key_id)
     if key.state == "revoked":
-        return KeyRevoked(key, [])
+        return KeyRevoked(key, [], [])
     _update(commit, key_id, state="revoked")
     commit.put("runtime", publisher_key(key_id), None)
     commit.revoke(Revocation(kind="key", name=key_id), tell_agents=True)
@@ -90,7 +90,8 @@ def revoke_key(commit: Commit, key_id: str, reason: str | None) -> KeyRevoked:
         pinned = [entry for entry in signed if entry.state == "withdrawn" and not entry.signers]
         unsigned = [move(entry, "withdrawn", verdict, "unsigned") for entry in stopped + pinned]
         record_decision(ledger, unsigned, reason)
-    return KeyRevoked(msgspec.structs.replace(key, state="revoked"), as_entries(stopped))
+    revoked = msgspec.structs.replace(key, state="revoked")
+    return KeyRevoked(revoked, as_entries(stopped), as_entries(pinned))
 
 
 def _signed_by(ledger: Ledger, key_id: str) -> list[Version]:

@@ -1,19 +1,15 @@
-"""`apply` and `export`: a batch of ordinary submissions, all or nothing."""
+"""`apply`: a batch of ordinary submissions, all or nothing."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import msgspec
-from sqlalchemy import Connection, Text, cast, select
-
 from pinfold.errors import InvalidInputError, PinfoldError
 from pinfold.formats.api import (
     Batch,
+    DeclaredKey,
     Identity,
-    KeySubmission,
-    Page,
     PeerSubmission,
     Planned,
     Resource,
@@ -21,19 +17,17 @@ from pinfold.formats.api import (
 )
 from pinfold.formats.canonical import structure
 from pinfold.formats.cards import Card
-from pinfold.formats.entries import PeerSpec, RouteSpec
 from pinfold.formats.keys import PublicKey
 from pinfold.formats.names import permits
 from pinfold.formats.policy import Policy
-from pinfold_registry.access.publishers import add_key, find_key, trusted_keys
+from pinfold_registry.access.publishers import add_key, find_key, retire_key
 from pinfold_registry.access.roles import check_name, require
 from pinfold_registry.access.tenants import read_policy
 from pinfold_registry.entries.decide import record_decision
-from pinfold_registry.entries.drafts import Draft, choice_of, options_of
+from pinfold_registry.entries.drafts import Draft
 from pinfold_registry.entries.fetch import CONCURRENT_FETCHES, prepare_peer, prepare_route
 from pinfold_registry.entries.ledger import Ledger, open_ledger
 from pinfold_registry.entries.lifecycle import Verdict, Version, family_of, move
-from pinfold_registry.entries.queries import read_contents
 from pinfold_registry.entries.submit import (
     Outcome,
     Publishers,
@@ -44,7 +38,6 @@ from pinfold_registry.entries.submit import (
 )
 from pinfold_registry.outbound.client import Outbound
 from pinfold_registry.storage.commit import Commit
-from pinfold_registry.storage.paging import Paging
 from pinfold_registry.storage.store import Store
 from pinfold_registry.storage.tables import entries
 
@@ -102,7 +95,7 @@ class PreparedBatch:
         """Verify the cards with the keys as they will be once the batch has added its own."""
         for index, resource in self._having("key"):
             with self._problems.of(index):
-                submission = structure(resource.body, KeySubmission, "the key")
+                submission = structure(resource.body, DeclaredKey, "the key")
                 self._publishers = self._publishers.adding(submission)
         self._verify_cards()
 
@@ -121,6 +114,10 @@ class PreparedBatch:
             for index, (entry, outcome) in self._submit(ledger).items():
                 declared[entry.digest], plan[index] = entry, _planned(outcome, entry)
             self._problems.check()
+            # Last, since an export has the cards that such a key signed before.
+            for index, _ in self._having("key"):
+                if plan[index].state == "retired":
+                    retire_key(commit, plan[index].name)
             gone = _prune(ledger, declared) if self._batch.prune else []
         return [plan[index] for index in sorted(plan)] + [_planned("withdraw", e) for e in gone]
 
@@ -172,13 +169,15 @@ async def _draft(outbound: Outbound, actor: Identity, policy: Policy, resource: 
 
 
 def _apply_key(ledger: Ledger, resource: Resource) -> Planned:
-    submission = structure(resource.body, KeySubmission, "the key")
-    known = find_key(ledger.commit, PublicKey.from_jwk(submission.jwk).id)
-    if known and known.state != "revoked" and known.names == list(submission.names):
+    declared = structure(resource.body, DeclaredKey, "the key")
+    known = find_key(ledger.commit, PublicKey.from_jwk(declared.jwk).id)
+    states = ("retired",) if declared.retired else ("active", "retired")
+    if known and known.state in states and known.names == list(declared.names):
         return Planned("unchanged", "key", known.id, state=known.state)
     require(ledger.commit.actor, "administer")
-    key = add_key(ledger, submission)
-    return Planned("update" if known else "add", "key", key.id, state=key.state)
+    key = add_key(ledger, declared)
+    state = "retired" if declared.retired else key.state
+    return Planned("update" if known else "add", "key", key.id, state=state)
 
 
 def _prune(ledger: Ledger, declared: dict[str, Version]) -> list[Version]:
@@ -200,50 +199,6 @@ def _prune(ledger: Ledger, declared: dict[str, Version]) -> list[Version]:
 
 
 def _planned(action: Any, entry: Version) -> Planned:
-    return Planned(action, entry.kind, entry.name, entry.version, entry.digest, entry.state)
-
-
-def export_resources(connection: Connection, tenant: str, paging: Paging) -> Page[Resource]:
-    """The keys, then what is approved or waits: of a route or a peer, one version."""
-    other = entries.alias()
-    replaced = (
-        select(other.c.number)
-        .where(other.c.tenant == tenant, other.c.family == entries.c.family)
-        .where(
-            (other.c.state == "approved")
-            | ((other.c.state == "pending") & (other.c.number > entries.c.number))
-        )
-        .exists()
+    return Planned(
+        action, entry.kind, entry.name, entry.version, entry.digest, entry.state, entry.uncovered
     )
-    is_agent, is_signed = entries.c.kind == "agent", cast(entries.c.signers, Text) != "[]"
-    waits = (entries.c.state == "pending") & ((is_agent & is_signed) | (~is_agent & ~replaced))
-    query = select(entries).where(
-        entries.c.tenant == tenant, (entries.c.state == "approved") | waits
-    )
-    page = paging.page(connection, query, entries.c.number, Version)
-    bodies = read_contents(connection, tenant, (entry.digest for entry in page.items))
-    keys = [] if paging.cursor else trusted_keys(connection, tenant)
-    return Page(
-        [Resource("key", {"jwk": key.jwk, "names": key.names}) for key in keys]
-        + [Resource(e.kind, _submission(e, bodies[e.digest])) for e in page.items],
-        page.next,
-    )
-
-
-def _submission(entry: Version, content: bytes) -> Any:
-    if entry.kind == "agent":
-        return msgspec.json.decode(content)
-    if entry.kind == "peer":
-        peer = msgspec.json.decode(content, type=PeerSpec)
-        return msgspec.to_builtins(PeerSubmission(url=peer.url, key=peer.key, card=peer.card))
-    spec = msgspec.json.decode(content, type=RouteSpec)
-    choices = [choice_of(tool) for tool in spec.tools]
-    route = RouteSubmission(
-        **options_of(spec),
-        name=entry.name,
-        tools=tuple(c if c.scopes or c.description is not None else c.name for c in choices),
-        definitions=[tool.definition for tool in spec.tools] if spec.protocol == "mcp" else None,
-        instructions=spec.instructions,
-        own_instructions=spec.own_instructions,
-    )
-    return msgspec.to_builtins(route)

@@ -66,4 +66,6 @@ def _meant(action: Action, versions: list[Version], exact: bool) -> list[Version
     outcome = {"approve": "approved", "reject": "rejected", "withdraw": "withdrawn"}.get(action)
     if versions[0].state == outcome:
         return versions[:1]
-    raise ConflictError(f"{name} has no {state} version")
+    withdrawn = next((entry for entry in versions if entry.state == "withdrawn"), None)
+    hint = f": to serve the withdrawn one again, approve {withdrawn.ref}" if withdrawn else ""
+    raise ConflictError(f"{name} has no {state} version{hint}")

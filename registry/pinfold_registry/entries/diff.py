@@ -1,6 +1,6 @@
 """What an entry changes, with the risky changes first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 import msgspec
@@ -26,6 +26,7 @@ _RISKS: dict[str, Risk] = {
     "scopes": "scopes",
     "instructions": "tool text",
 }
+_UNCOVERED = "in the submitted card, but not signed, so callers will not get it"
 _ORDER = (*get_args(Risk), None)
 
 
@@ -37,16 +38,17 @@ def diff_entry(connection: Connection, tenant: str, digest: str, against: str | 
         base = _baseline(entry, read_families(connection, tenant, [entry.family])[entry.family])
     bodies = read_contents(connection, tenant, {entry.digest, (base or entry).digest})
     before = _comparable(base, bodies[base.digest]) if base else {}
-    changes = differences(before, _comparable(entry, bodies[entry.digest]))
+    lost = [Difference(visible(place), "security", _UNCOVERED, None) for place in entry.uncovered]
+    changes = differences(before, _comparable(entry, bodies[entry.digest]), lost)
     return Diff(as_entries([entry])[0], as_entries([base])[0] if base else None, changes)
 
 
-def differences(before: Json, after: Json) -> list[Difference]:
+def differences(before: Json, after: Json, known: Iterable[Difference] = ()) -> list[Difference]:
     changes = [
         Difference(visible(".".join(path)), _risk(path, old, new), _shown(old), _shown(new))
         for path, old, new in _walk((), before, after)
     ]
-    return sorted(changes, key=lambda change: _ORDER.index(change.risk))
+    return sorted([*known, *changes], key=lambda change: _ORDER.index(change.risk))
 
 
 def _baseline(entry: Version, family: Family) -> Version | None:

@@ -28,6 +28,7 @@ class Draft:
     description: str
     words: str
     endpoints: tuple[str, ...] = ()
+    uncovered: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
 
 
@@ -128,6 +129,7 @@ def draft_peer(peer: PeerSubmission, url: str, document: Json, now: float) -> Dr
         description=card.description,
         words=card_words(card),
         endpoints=(url, *card.endpoints),
+        uncovered=card.uncovered,
     )
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
 
 from pinfold.errors import LimitError
+from pinfold.formats.cards import Card
 from pinfold.formats.limits import SERVED_ENTRIES
 from pinfold_registry.entries.lifecycle import Family, Version
 from pinfold_registry.entries.projection import project
@@ -85,8 +87,9 @@ class Ledger:
         self.touch([entry])
         return entry
 
-    def replace_signatures(self, entry: Version, document: bytes, signers: Iterable[str]) -> None:
-        entry.signers, self._contents[entry.digest] = sorted(signers), document
+    def replace_signatures(self, entry: Version, card: Card) -> None:
+        entry.signers, entry.expires_at = sorted(card.signers), card.expires_at
+        self._contents[entry.digest] = msgspec.json.encode(card.document)
         self._signed_again.add(entry.digest)
         self.touch([entry])
 

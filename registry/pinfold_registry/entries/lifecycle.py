@@ -37,6 +37,8 @@ class Version(Struct, kw_only=True):
     description: str = ""
     labels: dict[str, str] = {}
     signers: list[str] = []
+    expires_at: float | None = None  # of an agent's last signature
+    uncovered: list[str] = []  # places in the submitted card that no signature covers
     submitted_by: str
     submitted_at: float
 
@@ -146,6 +148,8 @@ class Family:
             _expect(entry, "pending", "approved")
         if entry.kind == "agent" and not entry.signers:
             raise ConflictError(f"no trusted key signs {entry.ref}: sign and publish it again")
+        if entry.expires_at is not None and entry.expires_at <= verdict.now:
+            raise ConflictError(f"the signature of {entry.ref} expired: sign and publish it again")
         if verdict.by == entry.submitted_by and not policy.self_approval:
             raise NotPermittedError(f"you submitted {entry.ref}, so someone else must approve it")
         if len({*entry.approvals, verdict.by}) >= policy.approvals:

@@ -25,6 +25,11 @@ _FAMILY_OF_DIGESTS = select(entries.c.digest, entries.c.family).where(
 _CONTENTS = select(contents.c.digest, contents.c.body).where(
     contents.c.tenant == bindparam("tenant"), contents.c.digest.in_(_KEYS)
 )
+_DETAIL = (
+    select(entries, contents.c.body)
+    .join_from(entries, contents)
+    .where(_OWN, entries.c.digest == bindparam("digest"))
+)
 _LISTED = select(entries.c.number, *(entries.c[name] for name in Entry.__struct_fields__))
 
 
@@ -94,9 +99,11 @@ def look_up(connection: Connection, tenant: str, texts: list[str]) -> list[Versi
 
 
 def show_entry(connection: Connection, tenant: str, digest: str) -> EntryDetail:
-    [entry] = look_up(connection, tenant, [digest])
-    content = msgspec.json.decode(read_contents(connection, tenant, [digest])[digest])
-    return shaped([msgspec.structs.asdict(entry) | {"content": content}], EntryDetail)[0]
+    row = connection.execute(_DETAIL, {"tenant": tenant, "digest": digest}).first()
+    if row is None:
+        raise NotFoundError(f"there is no {digest}")
+    [entry] = shaped([row], Entry)
+    return EntryDetail(**msgspec.structs.asdict(entry), content=msgspec.json.decode(row.body))
 
 
 def list_entries(

@@ -118,9 +118,11 @@ def submit_card(
         content_hash=card.fingerprint,
         description=card.description,
         signers=sorted(card.signers),
+        expires_at=card.expires_at,
+        uncovered=list(card.uncovered),
     )
     commit.record(Act.SUBMIT, entry.ref, digest=digest, signers=entry.signers)
-    if commit.policy.auto_approve_cards:
+    if commit.policy.auto_approve_cards and not card.uncovered:
         _approve_if_routine(ledger, family, entry, card)
     return entry, "submit"
 
@@ -147,6 +149,7 @@ def submit_draft(ledger: Ledger, draft: Draft) -> tuple[Version, Outcome]:
         content_hash=draft.content_hash,
         description=draft.description,
         labels=draft.labels,
+        uncovered=list(draft.uncovered),
     )
     commit.record(Act.SUBMIT, entry.ref, digest=entry.digest)
     return entry, "submit"
@@ -175,8 +178,7 @@ def _add_signatures(ledger: Ledger, entry: Version, card: Card, publishers: Publ
     document = merge_signatures(stored, card.document)
     if document == stored and set(card.signers) <= set(entry.signers):
         return "unchanged"
-    merged = publishers.verify(document)
-    ledger.replace_signatures(entry, msgspec.json.encode(merged.document), merged.signers)
+    ledger.replace_signatures(entry, publishers.verify(document))
     ledger.commit.record(Act.SIGN, entry.ref, digest=entry.digest, signers=entry.signers)
     return "update"
 

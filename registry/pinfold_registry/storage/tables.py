@@ -150,6 +150,8 @@ entries = Table(
     _required("description", Text),
     _required("labels", JSON),
     _required("signers", JSON),
+    Column("expires_at", Double),
+    _required("uncovered", JSON),
     _required("submitted_by", Text),
     _required("submitted_at", Double),
     _required("state", Text),
@@ -168,6 +170,9 @@ entries = Table(
     Index("ix_entries_kind", "tenant", "kind", "number"),
     Index("ix_entries_state", "tenant", "state", "number"),
     _partial("ix_entries_troubled", "tenant", "state", "number", where=TROUBLED),
+    _partial(
+        "ix_entries_expiring", "tenant", "state", "expires_at", where="expires_at IS NOT NULL"
+    ),
     _partial("ix_entries_draining", "tenant", "drains_until", where="drains_until IS NOT NULL"),
     _partial(
         "ix_entries_one_current",

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 
-from litestar import Response, get
+from litestar import Response, get, route
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -16,12 +16,12 @@ from pinfold_registry.web.services import AnyRequest, Services
 READY_SECONDS = 3
 
 
-@get("/healthz")
+@route("/healthz", http_method=["GET", "HEAD"])
 async def healthz() -> str:
     return "ok\n"
 
 
-@get("/readyz")
+@route("/readyz", http_method=["GET", "HEAD"])
 async def readyz(request: AnyRequest) -> str:
     services = Services.of(request)
     store = services.store
@@ -57,6 +57,8 @@ class Totals(Collector):
             ("pending_reviews", "Entries that wait for a decision", sum(s.pending for s in every)),
             ("drifted_entries", "Entries whose upstream changed", sum(s.drifted for s in every)),
             ("failing_probes", "Entries whose probe fails", sum(s.failing_probes for s in every)),
+            ("expired_cards", "Approved cards that expired", sum(s.expired for s in every)),
+            ("expiring_cards", "Those that do within a week", sum(s.expiring for s in every)),
             ("forked_tenants", "Tenants that need `recover`", sum(s.forked for s in every)),
             ("gateway_instances", "Gateway instances that report", len(live)),
             ("gateway_lag_revisions", "The furthest behind", max((i.lag for i in live), default=0)),

@@ -52,6 +52,11 @@ def of_status(status: Status) -> Iterator[Finding]:
     else:
         yield Finding("upstreams", "ok", "no drift, and no failing probe")
 
+    if status.expired or status.expiring:
+        detail = f"{status.expired} expired, and {status.expiring} more within seven days"
+        mend = "`pinfold list --state approved` marks them. Sign and publish them again."
+        yield Finding("cards", "fault" if status.expired else "warning", detail, mend)
+
     if not status.gateways:
         mend = "Routes need one: `pinfold gateway add NAME --url URL`."
         yield Finding("gateways", "warning", "there are none", mend)

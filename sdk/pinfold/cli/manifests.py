@@ -3,24 +3,28 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from pinfold.cli.files import name_of, read_document, read_input
 from pinfold.cli.key_files import read_public_key
 from pinfold.cli.server_json import Server, find_servers, to_route
 from pinfold.errors import InvalidInputError, LimitError
-from pinfold.formats.api import KeySubmission, PeerSubmission, Resource, RouteSubmission
+from pinfold.formats.api import DeclaredKey, PeerSubmission, Resource, RouteSubmission
 from pinfold.formats.canonical import Json, structure
 from pinfold.formats.files import locate_documents
 from pinfold.formats.keys import PublicKey, load_public_key
 from pinfold.formats.limits import APPLY_BYTES, CARD_BYTES, ROUTE_BYTES, check_size
 
+T = TypeVar("T", bound=Struct)
+
 _SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
 _MOST_PROBLEMS = 50
-_NOT_TEXT = re.compile(r"Expected `[^`]*str[^`]*`, got `(int|float|bool)`")
+_NOT_TEXT = re.compile(r"Expected `[^`]*str[^`]*`, got `(int|float|bool)`[^;]*")
 _LIMITS = {"agent": CARD_BYTES, "key": CARD_BYTES, "peer": 2 * CARD_BYTES, "route": ROUTE_BYTES}
 
 
@@ -96,14 +100,14 @@ class Manifests:
             case "peer":
                 if body.get("key") is not None:
                     body["key"] = self._public_key(body["key"], folder)
-                structure(body, PeerSubmission, "the peer")
+                _checked(body, PeerSubmission, "the peer")
             case "key":
                 match [body.pop(name) for name in ("file", "pem", "jwk") if name in body]:
                     case [key]:
                         body["jwk"] = self._public_key(key, folder)
                     case _:
                         raise InvalidInputError("a key needs one of `file`, `pem` and `jwk`")
-                structure(body, KeySubmission, "the key")
+                _checked(body, DeclaredKey, "the key")
             case None if body.keys() & {"skills", "supportedInterfaces", "capabilities"}:
                 raise InvalidInputError("this card is not signed: sign it with `pinfold sign`")
             case _:
@@ -122,7 +126,7 @@ class Manifests:
             body = to_route(servers[0], variables, body)
         if body.get("agent"):
             body.setdefault("protocol", "a2a")
-        if "PRIVATE KEY" in (structure(body, RouteSubmission, "the route").ca or ""):
+        if "PRIVATE KEY" in (_checked(body, RouteSubmission, "the route").ca or ""):
             raise InvalidInputError("`ca` holds a private key: keep only the certificates")
         return body
 
@@ -169,8 +173,8 @@ class Manifests:
             raise
         except InvalidInputError as error:
             # YAML takes 1.10 and true for other things than text, and we never guess them back.
-            hint = " (put text in quotes)" if _NOT_TEXT.search(error.summary) else ""
-            self._problem(f"{place}: {error}{hint}" if place else str(error))
+            text = _NOT_TEXT.sub(r"\g<0> (put text in quotes)", str(error))
+            self._problem(f"{place}: {text}" if place else str(error))
 
     def _problem(self, text: str) -> None:
         self._problems.append(text)
@@ -180,6 +184,33 @@ class Manifests:
 
 class _TooManyProblemsError(InvalidInputError):
     """Ends the reading early."""
+
+
+def _checked(body: Json, shape: type[T], what: str) -> T:
+    try:
+        return structure(body, shape, what)
+    except InvalidInputError:  # which names only the first problem, and no label
+        if problems := list(islice(_field_problems(body, shape), _MOST_PROBLEMS)):
+            raise InvalidInputError(f"{what} is not valid: {'; '.join(problems)}") from None
+        raise
+
+
+def _field_problems(body: Json, shape: type[Struct]) -> Iterator[str]:
+    types = {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
+    for name, value in body.items():
+        if name not in types:
+            yield f"unknown field `{name}`"
+            continue
+        parts = (
+            {f"{name}.{k}": {k: v} for k, v in value.items()}
+            if name == "labels" and isinstance(value, dict)
+            else {name: value}
+        )
+        for place, part in parts.items():
+            try:
+                structure(part, types[name], f"`{place}`")
+            except InvalidInputError as error:
+                yield str(error)
 
 
 def to_document(resource: Resource) -> Json:

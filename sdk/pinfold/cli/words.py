@@ -1,7 +1,7 @@
 """How entries, times and commands are put into words."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from pinfold.formats.api import Entry, Instance, Planned
@@ -20,16 +20,24 @@ def typed_ref(entry: Entry | Planned) -> str:
     return shlex.quote(text) if visible(text) == text else str(entry.digest)
 
 
-def next_step(entries: Sequence[Entry | Planned]) -> str | None:
-    """What to do about those that wait for review."""
-    match [entry for entry in entries if entry.state == "pending"]:
-        case []:
-            return None
+def advice(submitted: Sequence[Entry | Planned]) -> Iterator[str]:
+    """What the submitter of these must know, and what comes next."""
+    for entry in submitted:
+        if entry.uncovered:
+            yield (
+                f"Callers of {ref(entry)} will not get {', '.join(entry.uncovered)}: the signature "
+                "does not cover that. A version signed with `pinfold sign` keeps it."
+            )
+        if entry.state == "withdrawn":
+            yield f"{ref(entry)} stays withdrawn until `pinfold approve {typed_ref(entry)}`."
+        elif entry.version and entry.state in ("rejected", "revoked"):
+            yield f"{ref(entry)} is {entry.state}, which is final: give the card a new version."
+    match [entry for entry in submitted if entry.state == "pending"]:
         case [entry]:
             typed = typed_ref(entry)
-            return f"Review it with `pinfold diff {typed}`, then `pinfold approve {typed}`."
-        case _:
-            return "`pinfold list --state pending` shows what waits for review."
+            yield f"Review it with `pinfold diff {typed}`, then `pinfold approve {typed}`."
+        case [_, *_]:
+            yield "`pinfold list --state pending` shows what waits for review."
 
 
 def remarks(entry: Entry) -> list[str]:
@@ -39,6 +47,11 @@ def remarks(entry: Entry) -> list[str]:
         found.append(f"approved so far by {', '.join(entry.approvals)}")
     if entry.drains_until and entry.drains_until > datetime.now(UTC):
         found.append(f"drains until {moment(entry.drains_until)}")
+    if entry.expires_at and entry.state not in ("rejected", "revoked"):
+        expired = entry.expires_at <= datetime.now(UTC)
+        found.append(f"{'EXPIRED' if expired else 'expires'} {moment(entry.expires_at)}")
+    if entry.uncovered:
+        found.append(f"not signed, so not served: {', '.join(entry.uncovered)}")
     if entry.suspended:
         found.append(f"suspended: {', '.join(entry.suspended)}")
     if entry.probe_error:

@@ -46,6 +46,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     description: str
     labels: dict[str, str]
     signers: list[str]
+    expires_at: datetime | None  # when an agent's last signature expires
+    uncovered: list[str]  # places in the card that no signature covers, and that are not served
     submitted_by: str
     submitted_at: datetime
     approvals: list[str]  # who has approved it since its state last changed
@@ -133,6 +135,12 @@ class KeySubmission(Document, frozen=True):
     names: Patterns
 
 
+class DeclaredKey(KeySubmission, frozen=True):
+    """A key in a batch. One that is `retired` signs nothing new after that batch."""
+
+    retired: bool = False
+
+
 class PublisherKey(Struct, frozen=True):
     id: str
     jwk: Json
@@ -149,7 +157,8 @@ class KeyRevocation(Document, frozen=True, omit_defaults=True):
 
 class KeyRevoked(Struct, frozen=True):
     key: PublisherKey
-    stopped: list[Entry]
+    stopped: list[Entry]  # those that were approved
+    withdrawn: list[Entry]  # those that only pinned runs could still use
 
 
 class TokenRequest(Document, frozen=True, omit_defaults=True):
@@ -233,6 +242,8 @@ class Status(Struct, frozen=True, kw_only=True):
     pending: int
     drifted: int  # approved entries whose upstream has changed
     failing_probes: int
+    expired: int  # approved cards whose signatures have expired
+    expiring: int  # and those whose signatures expire within seven days
     outbox: int  # events not yet published
     oldest_event_at: datetime | None
     gateways: list[Gateway]
@@ -258,7 +269,7 @@ class AuditCheck(Struct, frozen=True):
 
 
 class Resource(Document, frozen=True):
-    """One item of a batch. `body` is what `POST /v1/{kind}s` takes."""
+    """One item of a batch. `body` is what `POST /v1/{kind}s` takes; a key may be `retired`."""
 
     kind: Literal["key", "agent", "route", "peer"]
     body: Json
@@ -278,6 +289,7 @@ class Planned(Struct, frozen=True):
     version: str | None = None
     digest: str | None = None
     state: str | None = None
+    uncovered: list[str] = []
 
 
 class Applied(Struct, frozen=True):

@@ -19,9 +19,10 @@ from pinfold.formats.names import Digest
 from pinfold_registry.access.roles import check_name
 from pinfold_registry.access.tenants import read_policy
 from pinfold_registry.entries import queries
-from pinfold_registry.entries.batch import export_resources, prepare_batch
+from pinfold_registry.entries.batch import prepare_batch
 from pinfold_registry.entries.diff import diff_entry
 from pinfold_registry.entries.drafts import Draft
+from pinfold_registry.entries.export import export_resources
 from pinfold_registry.entries.fetch import prepare_peer, prepare_route
 from pinfold_registry.entries.ledger import open_ledger
 from pinfold_registry.entries.submit import Publishers, lost_revocations, submit_card, submit_draft

@@ -1,5 +1,6 @@
 """An entry's page, and the decisions that are made on it."""
 
+import time
 from copy import copy
 from typing import Any, NamedTuple, get_args
 
@@ -125,7 +126,7 @@ def _offer(
 ) -> Offer:
     """Tried on copies, so that the page offers exactly what the rules allow."""
     copies = {version.digest: copy(version) for version in family.versions}
-    trial, verdict = Family(copies.values()), Verdict(actor.name, 0, entry.step)
+    trial, verdict = Family(copies.values()), Verdict(actor.name, time.time(), entry.step)
     try:
         require(actor, "decide")
         check_name(actor, entry.name)

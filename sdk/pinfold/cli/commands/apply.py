@@ -15,7 +15,7 @@ from pinfold.cli.manifests import Imports, Manifests, to_document
 from pinfold.cli.options import AsJson, mapping
 from pinfold.cli.output import UsageError
 from pinfold.errors import InvalidInputError
-from pinfold.formats.api import Applied, Batch, Planned, Resource
+from pinfold.formats.api import Applied, Batch, Planned, Resource, Status
 
 _IMPORT = Parameter(group=Group("For a server.json that no route refers to", sort_key=1))
 _LONG = 1_000  # resources, from which a log wants a sign of life
@@ -89,8 +89,11 @@ def export(*, out: Path | None = None, json: AsJson = False) -> None:
     """
     from pinfold.formats.strict_yaml import write_yaml
 
+    client = Client.from_env()
     with output.working("Exporting"):
-        documents = list(map(to_document, Client.from_env().items("/v1/resources", Resource)))
+        documents = list(map(to_document, client.items("/v1/resources", Resource)))
+    if expired := client.get("/v1/status", Status).expired:
+        output.note(f"Left out {output.count(expired, 'expired card')}: see `pinfold list`.")
     if out and out != Path("-"):
         if out.suffix.lower() == ".json":
             # A line for each: indentation could double the size, and `apply` has a limit.
@@ -118,8 +121,11 @@ def _show(applied: Applied) -> None:
         output.line(f"Plan: {summary}. Nothing was changed.")
     else:
         output.line(f"Applied: {summary}.")
-        if step := words.next_step(applied.items):
-            output.note(step)
+    declared = [item for item in applied.items if item.action != "withdraw"]
+    # A dry run leaves nothing to review.
+    known = [i for i in declared if not applied.dry_run or i.uncovered or i.state != "pending"]
+    for note in words.advice(known):
+        output.note(note)
 
 
 def _subject(item: Planned) -> str:

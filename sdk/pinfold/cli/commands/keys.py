@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from msgspec.structs import asdict
 
 from pinfold.cli import output, words
 from pinfold.cli.client import Client
@@ -156,7 +157,7 @@ def revoke(
             confirm(f"This stops {output.count(len(stopped), 'card')}: {listed}. Go on?")
     revoked = client.post(path, KeyRevocation(reason, dry_run), KeyRevoked)
     if json:
-        output.print_json({"key": revoked.key, "stopped": revoked.stopped, "dry_run": dry_run})
+        output.print_json(asdict(revoked) | {"dry_run": dry_run})
         return
     cards = output.count(len(revoked.stopped), "approved card")
     if dry_run:
@@ -164,6 +165,10 @@ def revoke(
     else:
         output.line(f"{revoked.key.id} is revoked, which stopped {cards}.")
     output.table((), [(words.ref(entry),) for entry in revoked.stopped], 2)
+    if revoked.withdrawn:
+        cards = output.count(len(revoked.withdrawn), "withdrawn card")
+        output.line(f"Runs that pinned {cards} {'would stop' if dry_run else 'stopped'} too.")
+        output.table((), [(words.ref(entry),) for entry in revoked.withdrawn], 2)
 
 
 class _Rotation:

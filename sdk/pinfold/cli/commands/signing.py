@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,7 +22,7 @@ from pinfold.cli.options import AsJson, lifetime
 from pinfold.cli.output import UsageError
 from pinfold.formats.canonical import Json
 from pinfold.formats.cards import Card, convert_card, sign_card, verify_card
-from pinfold.formats.cards.report import at, camel
+from pinfold.formats.cards.forms import left_out
 from pinfold.formats.cards.signatures import LAST_MOMENT
 from pinfold.formats.entries import entry_digest
 from pinfold.formats.keys import Algorithm, generate_key
@@ -151,7 +150,7 @@ def verify(file: Path = Path("-"), /, *, key: list[Path], json: AsJson = False) 
     with naming(source):
         card = verify_card(document, keys, now=time.time())
     del document["signatures"]
-    uncovered = list(_uncovered(document, card.document, ""))
+    uncovered = list(left_out(document, card.document))
     for path in uncovered:
         output.note(f"{path}: not covered by the signature, so Pinfold would not serve it")
     _show(card, json=json, extra={"uncovered": uncovered})
@@ -175,20 +174,6 @@ def _moment(text: str) -> float:
     if not time.time() < until <= LAST_MOMENT:
         raise UsageError(f"--expires must be in the future, and before the year 9999: {text!r}")
     return until
-
-
-def _uncovered(written: Any, covered: Any, path: str) -> Iterator[str]:
-    if isinstance(written, dict) and isinstance(covered, dict):
-        for name, value in written.items():
-            if (kept := covered.get(name, covered.get(camel(name)))) is not None:
-                yield from _uncovered(value, kept, at(path, name))
-            elif value:
-                yield at(path, name)
-    elif isinstance(written, list) and isinstance(covered, list) and len(written) == len(covered):
-        for place, (item, kept) in enumerate(zip(written, covered, strict=True)):
-            yield from _uncovered(item, kept, at(path, place))
-    elif written != covered:
-        yield f"part of {path}"
 
 
 def _show(card: Card, *, json: bool, extra: Json) -> None:

@@ -29,6 +29,8 @@ def status(*, json: AsJson = False) -> None:
             "Pending review": found.pending,
             "Drifted": found.drifted,
             "Failing probes": found.failing_probes,
+            "Expired cards": found.expired or None,
+            "Expiring in 7 days": found.expiring or None,
             "Outbox": outbox,
         }
     )

@@ -71,8 +71,8 @@ def add_peer(
 
 def show_submitted(entries: Sequence[Entry | Planned]) -> None:
     output.table((), [(words.ref(entry), entry.state, entry.digest) for entry in entries])
-    if step := words.next_step(entries):
-        output.note(step)
+    for note in words.advice(entries):
+        output.note(note)
 
 
 def _read_card(file: Path) -> Json:

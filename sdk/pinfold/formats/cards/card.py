@@ -14,6 +14,7 @@ class Card:
     fingerprint: str  # of `content`
     signers: tuple[str, ...] = ()  # key ids
     expires_at: float | None = None  # when its last signature expires, in Unix time
+    uncovered: tuple[str, ...] = ()  # places that it was given with, and `content` lacks
 
     @property
     def name(self) -> str:

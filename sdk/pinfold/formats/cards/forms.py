@@ -12,7 +12,7 @@ from pinfold.errors import InvalidInputError
 from pinfold.formats.canonical import Json, canonical, check_depth
 from pinfold.formats.cards.convert import convert_card
 from pinfold.formats.cards.model import AgentCard, Field, Message, fields
-from pinfold.formats.cards.report import camel
+from pinfold.formats.cards.report import at, camel
 
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
@@ -78,6 +78,21 @@ def sdk_form(card: Json) -> Json:
 def may_differ_from_sdk_form(data: bytes) -> bool:
     """For a 1.0 card's canonical bytes. Most have nothing to leave out, which saves the walk."""
     return any(mark in data for mark in (b'""', b"[]", b"{}", b"null", b'equired":false'))
+
+
+def left_out(written: Any, covered: Any, path: str = "") -> Iterator[str]:
+    """The places in a card that its signed form lacks."""
+    if isinstance(written, dict) and isinstance(covered, dict):
+        for name, value in written.items():
+            if (kept := covered.get(name, covered.get(camel(name)))) is not None:
+                yield from left_out(value, kept, at(path, name))
+            elif value:
+                yield at(path, name)
+    elif isinstance(written, list) and isinstance(covered, list) and len(written) == len(covered):
+        for place, (item, kept) in enumerate(zip(written, covered, strict=True)):
+            yield from left_out(item, kept, at(path, place))
+    elif written != covered:
+        yield f"part of {path}"
 
 
 def _without_empty(value: Any) -> Any:

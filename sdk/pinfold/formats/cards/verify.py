@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from pinfold.errors import VerificationError
+from pinfold.errors import InvalidInputError, VerificationError
 from pinfold.formats.canonical import Json, canonical, check_depth, sha256, structure
 from pinfold.formats.cards.card import Card, card_bytes
 from pinfold.formats.cards.checks import check_content
 from pinfold.formats.cards.convert import convert_card, without_signatures
-from pinfold.formats.cards.forms import Forms, may_differ_from_sdk_form, sdk_form
+from pinfold.formats.cards.forms import Forms, left_out, may_differ_from_sdk_form, sdk_form
 from pinfold.formats.cards.model import AgentCard
 from pinfold.formats.cards.report import Report
 from pinfold.formats.cards.signatures import Signature, readable_signatures, signature_members
 from pinfold.formats.keys import PublicKey
 
 _ALTERED = "does not match the card, which was changed after signing"
+_LISTED_PLACES = 20
 
 
 class _Valid(NamedTuple):
@@ -133,4 +135,13 @@ def _card(valid: list[_Valid], check: _Check) -> Card:
         fingerprint=fingerprint,
         signers=tuple(longest),
         expires_at=None if expires_at == math.inf else expires_at,
+        uncovered=() if covered is check.body else _uncovered(check.body, content),
     )
+
+
+def _uncovered(body: Json, content: Json) -> tuple[str, ...]:
+    """What callers lose, security first. Fields that 1.0 does not have are no loss."""
+    with suppress(InvalidInputError):
+        body, _ = convert_card(body)
+    places = sorted(left_out(body, content), key=lambda place: "security" not in place)
+    return tuple(place[:200] for place in places[:_LISTED_PLACES])
