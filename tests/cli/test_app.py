@@ -14,6 +14,7 @@ import pytest
 from pinfold.cli.app import main
 from pinfold.cli.parser import new_app
 from pinfold.cli.table import COMMANDS, Command
+from tests.support.programs import find
 
 PINFOLD = [sys.executable, "-m", "pinfold"]
 
@@ -171,3 +172,28 @@ def test_bash_completes_commands_and_options(capsys, tmp_path):
     assert complete("key", "rot") == ["rotate"]
     assert complete("route", "add", "--all") == ["--all-tools"]
     assert complete("list", "--state", "pe") == ["pending"]
+
+
+def test_zsh_completes_from_a_file_on_its_path(capsys, tmp_path):
+    assert main(["completion", "zsh"]) == 0
+    (tmp_path / "_pinfold").write_text(capsys.readouterr().out)
+    typist = f"""
+        zmodload zsh/zpty; zpty shell {find("zsh")} -f -i
+        zpty -w shell 'fpath=($PWD $fpath); autoload compinit; compinit -u -D; echo REA""DY'
+        zpty -r shell seen '*READY*'
+        zpty -w shell 'pinfold() {{ echo "RAN:$*:"; }}'
+        zpty -w shell $'pinfold key rot\\told --js\\t'
+        zpty -r shell seen '*RAN:key*:*'; print -r -- $seen
+    """
+    seen = subprocess.check_output(
+        [find("zsh"), "-fc", typist], cwd=tmp_path, text=True, timeout=60
+    )
+    assert "RAN:key rotate old --json:" in seen
+
+
+def test_fish_completes_commands_and_options(capsys, tmp_path):
+    assert main(["completion", "fish"]) == 0
+    (tmp_path / "completion").write_text(capsys.readouterr().out)
+    script = "source completion; complete -C 'pinfold key rot'; complete -C 'pinfold list --sta'"
+    seen = subprocess.check_output([find("fish"), "-Nc", script], cwd=tmp_path, text=True)
+    assert [line.split()[0] for line in seen.splitlines()] == ["rotate", "--state"]

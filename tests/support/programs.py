@@ -23,6 +23,8 @@ _INSTALL = {
     "pgbouncer": "apt-get install pgbouncer, or brew install pgbouncer",
     "redis-server": "apt-get install redis-server, or brew install redis",
     "chromium": "apt-get install chromium",
+    "zsh": "apt-get install zsh",
+    "fish": "apt-get install fish, or brew install fish",
     "traefik": f"{_TOOLS}, or brew install traefik",
     "node": f"{_TOOLS}, or put Node {NODE_MAJOR} or newer on the PATH",
 }

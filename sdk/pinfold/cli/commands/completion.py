@@ -25,8 +25,16 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
         for word in name.split():
             if word not in app:
                 app.command(new_app(word))
+                app[word].help = ", ".join(
+                    n.split()[1] for n in COMMANDS if n.startswith(f"{word} ")
+                )
             app = app[word]
         app.help = command.summary
         with suppress(MissingExtraError):
             app.default(command.load())
-    print(root.generate_completion(shell=shell))
+    script = root.generate_completion(shell=shell)
+    print(script)
+    if shell == "zsh" and "_cyclopts_pinfold()" in script:
+        # zsh calls the function that has its file's name, which is not the name that cyclopts uses.
+        print("compdef _cyclopts_pinfold pinfold")
+        print('if [[ $funcstack[1] == _pinfold ]]; then _cyclopts_pinfold "$@"; fi')
