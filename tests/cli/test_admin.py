@@ -13,6 +13,8 @@ from pinfold.errors import RevokedError, UnavailableError
 from pinfold.formats.cards import verify_card
 from pinfold.formats.keys import generate_key
 from tests.support import eventually, free_port
+from tests.support.deployments import Dev
+from tests.support.mcp_servers import ECHO
 
 
 @pytest.fixture
@@ -281,3 +283,12 @@ def test_a_permission_is_removed_in_any_spelling_that_means_the_same(cli):
         "policy", "remove", "--dns-suffix", "corp.example", "--secret", "s=https://x.example"
     )
     assert (after["dns_suffixes"], after["secrets"]) == ([], {})
+
+
+def test_doctor_names_the_routes_that_no_gateway_selects(shell):
+    with Dev() as dev:
+        shell.env = dev.admin
+        dev.approve(dev.add_route("stray", "https://a.example.com", definitions=[ECHO]))
+        [gateway] = shell.json("gateway", "list")
+        shell("gateway", "set", gateway["name"], "--select", "region=eu")
+        assert "no gateway selects route/stray@1" in shell("doctor", status=1).out

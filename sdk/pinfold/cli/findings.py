@@ -1,12 +1,13 @@
 """What `doctor` finds, and its reading of a tenant's status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from pinfold.cli import output, words
-from pinfold.formats.api import Gateway, Status
+from pinfold.formats.api import Entry, Gateway, Status
+from pinfold.formats.entries import selects
 
 SLOW_OUTBOX = 10  # seconds; an event usually leaves within milliseconds
 SKEW_NOTICED, SKEW_HARMFUL = 5, 60
@@ -62,6 +63,14 @@ def of_status(status: Status) -> Iterator[Finding]:
         yield Finding("gateways", "warning", "there are none", mend)
     for gateway in status.gateways:
         yield from _of_gateway(gateway)
+
+
+def of_routes(approved: Iterable[Entry], gateways: list[Gateway]) -> Finding:
+    strays = [r for r in approved if not any(selects(g.selector, r.labels) for g in gateways)]
+    if not strays:
+        return Finding("routes", "ok", "a gateway selects each")
+    detail = f"no gateway selects {words.brief(', '.join(map(words.ref, strays)), 200)}"
+    return Finding("routes", "fault", detail, "Change their labels, or `pinfold gateway set`.")
 
 
 def _of_gateway(gateway: Gateway) -> Iterator[Finding]:

@@ -21,7 +21,7 @@ from pinfold.errors import (
     PinfoldError,
     VerificationError,
 )
-from pinfold.formats.api import Identity, Status
+from pinfold.formats.api import Entry, Identity, Status
 from pinfold.formats.snapshot import Poll, Update
 from pinfold.formats.verifier import verify_head, verify_roots
 from pinfold.runtime.cache import DiskCache
@@ -92,7 +92,11 @@ def _as_client(on_server: bool) -> Iterator[Finding]:
     yield _trust_root(client, who.tenant)
 
     try:
-        yield from findings.of_status(client.get("/v1/status", Status))
+        status = client.get("/v1/status", Status)
+        yield from findings.of_status(status)
+        if status.gateways and all(gateway.selector for gateway in status.gateways):
+            routes = client.items("/v1/routes", Entry, state="approved")
+            yield findings.of_routes(routes, status.gateways)
     except NotPermittedError:
         yield Finding("gateways", "skipped", f"a {who.role} token may not see the tenant's status")
     except PinfoldError as error:
