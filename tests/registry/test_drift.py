@@ -217,3 +217,15 @@ def test_a_peer_whose_card_is_not_unicode_is_told_so(tenant, peer):
     assert "surrogate" in tenant.publisher.refused("/v1/peers", {"url": peer.url}, status=400)
     probe(tenant)
     assert "surrogate" in tenant.show(approved)["probe_error"]
+
+
+def test_approving_a_probes_proposal_leaves_a_persons_version_waiting(tenant, server, approved):
+    body = {"name": "bookings", "upstream": server.url, "tools": ["echo"]}
+    narrowed = tenant.publisher.post("/v1/routes", body)
+    server.tools["get_booking"]["description"] = "Reworded."
+    probe(tenant)
+    targets = [{"ref": "route/bookings@3"}]
+    decided = tenant.approver.post("/v1/decisions", {"action": "approve", "targets": targets})
+    assert [(e["version"], e["state"]) for e in decided["replaced"]] == [("1", "withdrawn")]
+    tenant.approve(narrowed)
+    assert list(served_tools(tenant, 2)) == ["echo"]

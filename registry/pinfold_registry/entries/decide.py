@@ -1,5 +1,7 @@
 """Approving, rejecting, withdrawing, revoking and rolling back."""
 
+from typing import NamedTuple
+
 from pinfold.errors import ConflictError
 from pinfold.formats.api import Action, Decisions, Entry
 from pinfold.formats.canonical import Json
@@ -18,9 +20,15 @@ _ACTS = {
 }
 
 
-def decide(commit: Commit, request: Decisions) -> list[Entry]:
+class Outcome(NamedTuple):
+    decided: list[Entry]
+    replaced: list[Entry]
+
+
+def decide(commit: Commit, request: Decisions) -> Outcome:
     """All of the decisions, or none. A rollback also returns the version that it brought back."""
     decided: dict[str, Version] = {}
+    moved: dict[str, Version] = {}
     with open_ledger(commit) as ledger:
         references = References(commit.connection, commit.tenant, (t.ref for t in request.targets))
         ledger.load(references.families)
@@ -38,7 +46,9 @@ def decide(commit: Commit, request: Decisions) -> list[Entry]:
             record_decision(ledger, changed, request.reason)
             shown = changed if request.action == "rollback" and changed else [entry]
             decided |= {version.digest: version for version in shown}
-    return as_entries(decided.values())
+            moved |= {version.digest: version for version in changed}
+    replaced = (entry for digest, entry in moved.items() if digest not in decided)
+    return Outcome(as_entries(decided.values()), as_entries(replaced))
 
 
 def record_decision(ledger: Ledger, changed: list[Version], reason: str | None) -> None:

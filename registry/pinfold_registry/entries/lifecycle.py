@@ -163,12 +163,7 @@ class Family:
         for other in self.versions:
             if other.state == "approved":
                 yield move(other, "withdrawn", verdict, "superseded")
-            elif (
-                other.state == "pending"
-                and other is not entry
-                and (other.number < entry.number or other.submitted_by == PROBE)
-            ):
-                # Or else approving it would undo this one. A probe's is a copy of the one before.
+            elif other.state == "pending" and other is not entry and _outdates(entry, other):
                 yield move(other, "rejected", verdict, "superseded")
 
     def _roll_back(self, entry: Version, verdict: Verdict) -> list[Version]:
@@ -196,6 +191,14 @@ def move(entry: Version, state: State, verdict: Verdict, cause: Cause | None = N
     entry.step, entry.decided_by, entry.approvals = entry.step + 1, verdict.by, []
     entry.drift = None  # so that the next probe proposes it anew, if the entry is served again
     return entry
+
+
+def _outdates(approved: Version, pending: Version) -> bool:
+    """Whether approving the pending one later would undo what a person meant by this one."""
+    # A probe's version is a copy of the one that was served, so it holds nobody's newer intent.
+    if pending.submitted_by == PROBE:
+        return True
+    return pending.number < approved.number and approved.submitted_by != PROBE
 
 
 def _already_so(action: Action, entry: Version) -> bool:

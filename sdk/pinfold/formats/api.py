@@ -107,6 +107,7 @@ class Decisions(Document, frozen=True, omit_defaults=True):
 class Decided(Struct, frozen=True):
     items: list[Entry]
     revision: int  # from which the decisions are in force
+    replaced: list[Entry] = []  # other versions that an approval withdrew or rejected
 
 
 class Lookup(Document, frozen=True):

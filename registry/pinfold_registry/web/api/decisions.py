@@ -41,9 +41,10 @@ async def decide_many(call: Call, body: Decisions) -> Decided:
     Without a version, a reference means the pending version to approve or reject, the approved
     ones to withdraw or roll back, and all of them to revoke.
     """
-    return Decided(*await call.commit(lambda commit: decide(commit, body)))
+    outcome, revision = await call.commit(lambda commit: decide(commit, body))
+    return Decided(outcome.decided, revision, outcome.replaced)
 
 
 async def decide_one(call: Call, action: Action, digest: str, decision: Decision) -> Entry:
     request = Decisions(action, [Target(digest, decision.step)], decision.reason)
-    return (await call.write(lambda commit: decide(commit, request)))[0]
+    return (await call.write(lambda commit: decide(commit, request))).decided[0]

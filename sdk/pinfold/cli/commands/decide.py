@@ -134,6 +134,11 @@ def _decide(
             targets = _as_seen(client, refs) if action == "approve" else list(map(Target, refs))
             decided = client.post("/v1/decisions", Decisions(action, targets, reason), Decided)
     _show(decided, json)
+    for entry in decided.replaced:
+        drain = (
+            f", and drains until {words.moment(entry.drains_until)}" if entry.drains_until else ""
+        )
+        output.note(f"{words.ref(entry)} is now {entry.state}{drain}.")
     if action == "approve" and (short := [e for e in decided.items if _needs_approvers(e)]):
         message = f"{words.brief(', '.join(map(words.ref, short)), 300)}: needs another approver"
         if wait:
