@@ -109,3 +109,11 @@ async def test_a_binding_that_no_gateway_carries_is_refused(stage):
     await stage.sdk.refresh()
     with pytest.raises(InvalidInputError, match="through its gateway"):
         await stage.sdk.pin().a2a_client("planner")
+
+
+async def test_an_agent_that_is_too_old_for_the_official_client_is_named(stage):
+    old = {"name": "old", "version": "1", "url": "https://old.example", "protocolVersion": "0.2.5"}
+    stage.publish(records.agent_records(old, stage.signer))
+    await stage.sdk.refresh()
+    with pytest.raises(InvalidInputError, match=r"'old' by JSONRPC of A2A 0\.2\.5"):
+        await stage.sdk.pin().a2a_client("old")

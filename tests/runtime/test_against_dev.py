@@ -11,6 +11,7 @@ from pinfold.formats.cards import sign_card
 from pinfold.formats.keys import generate_key
 from tests.support import eventually_async, free_port
 from tests.support.agents import Agent
+from tests.support.calls import ask
 from tests.support.snapshots import card
 
 
@@ -82,3 +83,16 @@ async def test_a_revoked_token_stops_new_pins_while_the_registry_is_open(dev):
         await eventually_async(lambda: not registry.status().ready)
         with pytest.raises(TokenRefusedError):
             registry.pin()
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_the_client_speaks_the_binding_that_the_route_carries(dev, host):
+    name = f"two-bindings-{host}"
+    with Agent(name) as agent:
+        [rpc] = agent.card["supportedInterfaces"]
+        rest = rpc | {"url": f"{agent.url}rest", "protocolBinding": "HTTP+JSON"}
+        dev.approve(dev.publish(agent.card | {"supportedInterfaces": [rest, rpc]}))
+        upstream = agent.url.replace("127.0.0.1", host)
+        dev.approve(dev.add_route(name, upstream, (), protocol="a2a", agent=name))
+        async with dev.sdk() as registry:
+            assert "Two days in Faro" in await ask(registry.pin(), name, "Faro")

@@ -20,7 +20,7 @@ from pinfold.runtime.feed import Feed
 from pinfold.runtime.lookups.catalog import Answer, Catalog, withheld
 from pinfold.runtime.lookups.guard import mismatch, name_set
 from pinfold.runtime.route import Route
-from pinfold.runtime.waiting import in_thread
+from pinfold.runtime.waiting import imported
 
 if TYPE_CHECKING:
     from a2a.client import Client, ClientCallInterceptor, ClientConfig
@@ -104,6 +104,8 @@ class Pin:
         self, name: str, version: str | None = None, *, fingerprint: str | None = None
     ) -> "AgentCard":
         """The highest approved version that fits `version`, such as `2`, `2.1.0` or `>=2.1`."""
+        if not self._catalog.answers:
+            await imported("a2a.types")
         answer = self._resolve(name, version)
         if fingerprint is not None and fingerprint != answer.listed.entry.fingerprint:
             raise mismatch(name)
@@ -190,6 +192,9 @@ class Pin:
         interceptors: "Iterable[ClientCallInterceptor]" = (),
     ) -> "Client":
         """The official client, through the agent's route if it has one. Close it when done."""
+        await imported("pinfold.runtime.calls.a2a_client")
+        from pinfold.runtime.calls.a2a_client import connect
+
         answer, route = self._resolve(name, version), self._carrier(name)
 
         def admit() -> dict[str, str]:
@@ -199,12 +204,7 @@ class Pin:
             self._check_route(route)
             return {"Authorization": f"Bearer {self._feed.token}", **route.headers}
 
-        def connect() -> "Client":  # the import and the TLS set-up both block
-            from pinfold.runtime.calls.a2a_client import connect
-
-            return connect(answer.proven.card(), route, admit, config, list(interceptors))
-
-        return await in_thread(connect)
+        return await connect(answer.proven.card(), route, admit, config, list(interceptors))
 
     def narrow(
         self, *, agents: Iterable[str] | None = None, routes: Iterable[str] | None = None

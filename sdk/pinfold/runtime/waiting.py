@@ -6,11 +6,15 @@ import threading
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 log = logging.getLogger("pinfold")
+
+_imported: set[str] = set()
 
 
 class Signal:
@@ -44,6 +48,13 @@ async def in_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, name="pinfold", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+async def imported(module: str) -> None:
+    """Load a module that takes long, without holding up the event loop."""
+    if module not in _imported:  # not `sys.modules`, which also has those that are half loaded
+        await in_thread(partial(import_module, module))
+        _imported.add(module)
 
 
 @asynccontextmanager

@@ -1,20 +1,25 @@
 """The official A2A client, held to a pin."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 
+import httpx
 from a2a.client import Client, ClientCallContext, ClientCallInterceptor, ClientConfig, ClientFactory
 from a2a.client.interceptors import AfterArgs, BeforeArgs
 from a2a.types import AgentCard
 
-from pinfold.errors import InvalidInputError
+from pinfold.errors import InvalidInputError, UnavailableError
 from pinfold.runtime.route import Route
+from pinfold.runtime.waiting import in_thread
 
 HTTP_BINDINGS = ["JSONRPC", "HTTP+JSON"]  # those that a gateway carries
+CARD_PATH = "/.well-known/agent-card.json"
 TIMEOUT = 300.0  # httpx's own five seconds are too few for an agent that thinks
 
 
-def connect(
+async def connect(
     card: AgentCard,
     route: Route | None,
     admit: Callable[[], dict[str, str]],
@@ -26,6 +31,10 @@ def connect(
     bindings = config.supported_protocol_bindings or HTTP_BINDINGS
     if route is not None:
         bindings = [binding for binding in bindings if binding in HTTP_BINDINGS]
+        urls = {i.url for i in card.supported_interfaces if i.protocol_binding in HTTP_BINDINGS}
+        if len(urls) > 1:
+            carried = await _carried(route, admit(), config)
+            bindings = [binding for binding in bindings if binding in carried] or bindings
         for interface in card.supported_interfaces:
             interface.url = route.url
     if not any(interface.protocol_binding in bindings for interface in card.supported_interfaces):
@@ -33,7 +42,8 @@ def connect(
         through = " through its gateway" if route else ""
         raise InvalidInputError(f"this client cannot reach {card.name!r}{through} by {offered}")
     admission = _Admission(admit, None if config.httpx_client else TIMEOUT)
-    factory = ClientFactory(replace(config, supported_protocol_bindings=bindings))
+    config = replace(config, supported_protocol_bindings=bindings)
+    factory = await in_thread(partial(ClientFactory, config))  # setting up TLS blocks
     try:
         return factory.create(card, [*interceptors, admission])
     except ValueError:  # which says only that it found no transport
@@ -42,6 +52,21 @@ def connect(
             for interface in card.supported_interfaces
         )
         raise InvalidInputError(f"this client cannot reach {card.name!r} by {offered}") from None
+
+
+async def _carried(route: Route, headers: dict[str, str], config: ClientConfig) -> set[str]:
+    """The bindings at the route's upstream, which only the gateway knows."""
+    own = config.httpx_client
+    async with nullcontext(own) if own else await in_thread(httpx.AsyncClient) as http:
+        try:
+            answer = await http.get(route.url + CARD_PATH, headers=headers, follow_redirects=False)
+        except Exception as error:  # the caller's client may be of httpx or of httpx2
+            raise UnavailableError(f"the gateway of route/{route.name} does not answer") from error
+    with suppress(ValueError, TypeError, KeyError):
+        return {each["protocolBinding"] for each in answer.json()["supportedInterfaces"]}
+    if answer.status_code >= 500:
+        raise UnavailableError(f"the gateway of route/{route.name} answers {answer.status_code}")
+    return set()  # a refusal, which the first call will meet and report
 
 
 class _Admission(ClientCallInterceptor):

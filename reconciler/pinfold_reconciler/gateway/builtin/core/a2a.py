@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 from yarl import URL
@@ -103,8 +103,16 @@ def _card(rules: Rules, route: Route, request: Request) -> Json | msgspec.Raw:
     if all(interface["url"].rstrip("/") == here for interface in interfaces):
         return msgspec.Raw(signed)
     offered = [i for i in interfaces if i["protocolBinding"] in _BINDINGS]
-    carried = [i for i in offered if i["url"].rstrip("/") == route.spec.upstream.rstrip("/")]
+    # The upstream is often an inner name for the card's public host, with the same paths.
+    at_path = [i for i in offered if _path(i["url"]) == _path(route.spec.upstream)]
+    carried = [
+        i for i in at_path if i["url"].rstrip("/") == route.spec.upstream.rstrip("/")
+    ] or at_path
     return content | {"supportedInterfaces": [i | {"url": here} for i in carried or offered[:1]]}
+
+
+def _path(url: str) -> str:
+    return urlsplit(url).path.rstrip("/")
 
 
 def _tenants(rules: Rules, route: Route) -> set[str | None]:
