@@ -346,3 +346,30 @@ def test_a_breaker_lets_one_trial_through_after_each_pause():
     assert [guard.admits(), guard.admits()] == [True, False]
     guard.succeeded()
     assert guard.admits() and guard.admits()
+
+
+async def test_results_that_are_too_large_do_not_pause_the_route(gateway):
+    async def answer(request, message):
+        return {
+            "content": [{"type": "text", "text": "x" * int(message["params"]["arguments"]["text"])}]
+        }
+
+    async with scripted_server(answer) as url, await gateway.toolset(url) as tools:
+        for _ in range(breaker.FAILURES):
+            with pytest.raises(ToolCallError, match=r"may have run.*limit of 4 MiB"):
+                await tools.call("bookings__echo", {"text": "5000000"})
+        assert (await tools.call("bookings__echo", {"text": "1"})).text == "x"
+
+
+async def test_a_pinned_version_that_is_gone_ends_a_models_run(gateway, server):
+    async with await gateway.toolset(server.url) as tools:
+        await gateway.rig.publish({"route/bookings@1": None})
+        with pytest.raises(errors.PinExpiredError, match="rolled back"):
+            await tools.call_for_model(*HELLO)
+
+
+async def test_infinity_is_not_sent_as_null(server):
+    async with toolset(server.url) as tools:
+        with pytest.raises(ToolCallError, match="not JSON"):
+            await tools.call("bookings__echo", {"text": "a", "limit": float("inf")})
+    assert not server.calls

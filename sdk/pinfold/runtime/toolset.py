@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -84,6 +85,8 @@ class PinnedTool:
         """The parameters and headers of a call, if its arguments are valid."""
         try:
             encoded = msgspec.json.encode(arguments)
+            if b"null" in encoded:  # which is also what msgspec makes of NaN and infinity
+                json.dumps(arguments, allow_nan=False)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise self._invalid(f"they are not JSON ({type(error).__name__})") from None
         if len(encoded) > TOOL_CALL_BYTES:

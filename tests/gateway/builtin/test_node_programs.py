@@ -10,6 +10,8 @@ import pytest
 from mcp import Client, MCPError
 
 from pinfold.formats.entries import Tool
+from pinfold.runtime.route import Route
+from pinfold.runtime.toolset import Toolset
 from tests.support import eventually_async, free_port, programs
 from tests.support.agents import Agent
 from tests.support.mcp_servers import REVISIONS, STATELESS, McpServer
@@ -78,6 +80,25 @@ async def test_the_typescript_a2a_client_sends_and_streams(rig):
     assert "Two days in Lisbon" in str(heard[0])
     assert "Two days in Porto" in str(heard[1])
     assert await rig.count("a2a", "passed") == 2
+
+
+async def test_a_toolset_goes_on_when_the_reference_server_restarts(rig):
+    package = programs.node_package("@modelcontextprotocol/server-everything")
+    with node_server(package / "dist" / "index.js", "streamableHttp") as server:
+        backend = await rig.add_route("all", server.url, tools=await all_tools(server.url))
+        url = f"{rig.proxy.url}/mcp/all@1"
+        route = Route(
+            name="all",
+            version="1",
+            digest=backend.digest,
+            revision=1,
+            url=url,
+            tools=backend.spec.tools,
+        )
+        async with Toolset([route], token=rig.token, check=lambda _: None) as tools:
+            assert "one" in (await tools.call("all__echo", {"message": "one"})).text
+            await asyncio.to_thread(server.restart)
+            assert "two" in (await tools.call("all__echo", {"message": "two"})).text
 
 
 async def test_the_reference_server_works_through_a_route(rig):

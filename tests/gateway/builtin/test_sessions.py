@@ -41,13 +41,14 @@ async def test_a_session_stays_on_its_version_until_that_has_drained(rig, server
         await rig.add_route("r", server.url)
         session = await rig.begin_session("/mcp/r")
         await rig.add_route("r", server.url, drains_until=time.time() + 600)
+        assert (await rig.send("/mcp/r", call(), session)).result["content"]  # as if withdrawn
         await rig.add_route("r", moved.url, "2")
         assert (await rig.send("/mcp/r", call(), session)).result["content"]
         assert (await rig.send("/mcp/r@2", call(), session)).reason == "unknown_session"
         await rig.add_route("r", server.url, drains_until=time.time() - 1)
         reply = await rig.send("/mcp/r", call(), session)
         assert reply.status == 404 and "has drained" in reply.error["message"]
-        assert len(server.calls) == 1 and not moved.requests
+        assert len(server.calls) == 2 and not moved.requests
 
 
 async def test_a_resumed_stream_gives_only_the_answer_that_it_owed(rig, scripted):

@@ -176,6 +176,8 @@ class Relay:
             )
         elif answered and isinstance(error, LimitError):
             refusal = route.failure(f"sent more than the limit of {size_text(TOOL_CALL_BYTES)}")
+            if self.forward.tool:  # one tool's failure, which must not read as the route's outage
+                refusal.status = 200
         elif answered or type(error) is UpstreamError:
             refusal = route.failure("broke off its answer")
         else:  # no connection, no secret, or an address that policy forbids

@@ -204,7 +204,7 @@ class McpClient:
             message = _parse(await read_at_most(answer.content, self._limit, "the answer"))
         if answer.status == 200 and message.id == exchange.id and message.result is not None:
             return message.result
-        if answer.status == 404 and mcp.SESSION_HEADER in exchange.headers:
+        if mcp.SESSION_HEADER in exchange.headers and _is_session_lost(answer.status, message):
             raise SessionLostError(answer, message.error)
         raise AnswerError(answer, message.error)
 
@@ -247,6 +247,12 @@ def _parse(data: bytes) -> _Message:
         return _decode(data)
     except (ValueError, RecursionError):
         return _Message()
+
+
+def _is_session_lost(status: int, message: _Message) -> bool:
+    """The protocol says 404, but the TypeScript SDK's example servers answer 400 and say why."""
+    said = message.error.message.lower() if message.error else ""
+    return status == 404 or (status == 400 and "session id" in said)
 
 
 def _notification(method: str, params: Json) -> bytes:

@@ -55,25 +55,38 @@ def reconsider(
 
 
 def _admit(rules: Rules, caller: Caller, request: Request, now: float) -> Route:
-    target = request.target
-    route = rules.admit(caller, target.name, target.version, now)
+    target, pinned = request.target, request.headers.get(PIN_DIGEST_HEADER)
     if target.version is None and (session := request.headers.get(SESSION_HEADER)):
-        route = _session_route(rules, caller, route, claimed_version(session), now)
+        route = _session_route(rules, caller, target.name, claimed_version(session), now)
+    elif target.version is not None and pinned is not None:
+        route = _pinned_route(rules, caller, target.name, target.version, now)
+    else:
+        route = rules.admit(caller, target.name, target.version, now)
     if route.spec.protocol != target.protocol:
         where = f"/{route.spec.protocol}/{route.name}"
         raise Refusal(Reason.unknown_route, f"{route.ref} is served at {where}")
-    pinned = request.headers.get(PIN_DIGEST_HEADER)
     if pinned is not None and pinned != route.digest:
         raise Refusal(Reason.digest_mismatch, f"{route.ref} is not the entry that was pinned")
     return route
 
 
+def _pinned_route(rules: Rules, caller: Caller, name: str, version: str, now: float) -> Route:
+    try:
+        return rules.admit(caller, name, version, now)
+    except Refusal as refusal:
+        if refusal.reason is not Reason.unknown_route:
+            raise
+    why = "it has drained, was rolled back, or belongs to another gateway"
+    raise Refusal(Reason.drained, f"the pinned {name}@{version} is no longer served here: {why}")
+
+
 def _session_route(
-    rules: Rules, caller: Caller, current: Route, version: str | None, now: float
+    rules: Rules, caller: Caller, name: str, version: str | None, now: float
 ) -> Route:
     """A session stays with the version, and so the upstream, on which it began."""
     try:
-        return rules.admit(caller, current.name, version, now)
+        return rules.admit(caller, name, version, now)
     except Refusal as refusal:
+        rules.admit(caller, name, None, now)  # what would stop a new session is the better answer
         # With a 404, clients begin a new session, which will be on the current version.
         raise Refusal(Reason.unknown_session, f"the session is over: {refusal}") from None
