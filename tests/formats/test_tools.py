@@ -146,6 +146,27 @@ def test_look_around_works_on_a_bounded_amount_of_text():
     assert negated({"a": "a" * 20_000})
 
 
+@pytest.mark.parametrize("pattern", ["a[ab]{2000}c", "^(a?){5000}a{5000}$", "(a|b)" * 1000 + "c"])
+def test_a_pattern_that_is_slow_for_each_character_gets_little_text(pattern):
+    text = "ab" * 100_000
+    for schema in ({"pattern": pattern}, {"not": {"pattern": pattern}}):
+        assert "too much text" in argument_checker(taking(schema))({"a": text})
+    assert "too large" in argument_checker(tool(patternProperties={pattern: {}}))({text: 1})
+
+
+def test_usual_patterns_take_the_largest_arguments():
+    patterns = {
+        "image": r"^data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]+={0,2}$",
+        "note": r"^[\s\S]{0,20000}$",
+        "mail": r"^[\w.+-]{1,64}@[a-z.]{1,255}$",
+    }
+    properties = {name: {"pattern": pattern} for name, pattern in patterns.items()}
+    check = argument_checker(tool(properties=properties, patternProperties={"^x-.{1,64}$": {}}))
+    value = {"image": "data:image/png;base64," + "A" * 4_000_000, "note": "n" * 20_000}
+    assert check(value | {"mail": "ann@example.com"}) is None
+    assert check(value | {"mail": "ann"}).startswith("mail: the value does not match")
+
+
 def test_one_server_in_two_time_zones_has_the_same_schemas(test_data):
     utc, paris = listed(test_data, "time.json"), listed(test_data, "time-paris.json")
     assert utc != paris

@@ -2,34 +2,28 @@
 
 import re
 from collections.abc import Iterator
-from contextvars import ContextVar
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 import msgspec
 
 from pinfold.errors import InvalidInputError, LimitError
+from pinfold.formats import patterns
 from pinfold.formats.canonical import Json
 from pinfold.formats.limits import KIB, MIB, check_size, size_text
 
 SCHEMA_BYTES = 256 * KIB
 SCHEMA_REFERENCES = 1_000
 SCHEMA_PATTERNS = 100
-# Look-around and back-references need an engine that is not linear, so it gets little to read.
-BACKTRACKED_TEXT = 16 * KIB
 # At worst, each part of a schema meets each part of a value, and each pattern reads all its text.
 CHECK_STEPS = 100_000_000
-
-_LINEAR = jsonschema_rs.RegexOptions(size_limit=8 * MIB)
-_BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=8 * MIB)
-_BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
-_backtracked: ContextVar[int] = ContextVar("backtracked", default=0)
 
 # A verdict is memoised across references, but an explanation visits every path to every value.
 _EXPLAINED_NODES = 10_000
 _EXPLAINED_WORK = 16 * MIB  # the schema's nodes times the value's bytes
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_MULTIPLYING = (*_REFERENCES, "anyOf", "oneOf", "not", "if")  # what an explanation may leave out
 
 _PROSE = frozenset({"title", "description", "examples", "$comment"})
 _SCHEMA_MAPS = frozenset(
@@ -47,12 +41,16 @@ class Schema:
 
     def __init__(self, document: Json, what: str) -> None:
         self._document = document
+        self._validators: dict[tuple[bool, tuple[str, ...]], jsonschema_rs.Validator] = {}
         try:
             check_size(len(msgspec.json.encode(document)), SCHEMA_BYTES, what)
-            self._patterns = _check_counts(document, what)
+            of_values, of_names = _patterns(document, what)
             self._parts = _count(document)
-            self._backtracks = any(_BACKTRACKS.search(pattern) for pattern in self._patterns)
-            self._validator = self._compile()
+            self._patterns = len(of_values) + len(of_names)
+            self._backtracks = any(map(patterns.backtracks, of_values))
+            self._breadth = sum(map(patterns.breadth, of_values))
+            self._breadth_of_names = sum(map(patterns.breadth, of_names))
+            self._validator(self._backtracks)
         except (ValueError, TypeError) as error:
             raise InvalidInputError(f"{what} is not usable: {_cause(error)}") from None
 
@@ -60,51 +58,55 @@ class Schema:
         """What is wrong with the value, or None."""
         try:
             size = len(msgspec.json.encode(value))
-            if self._is_too_much(value, size):
+            metered = self._backtracks or self._breadth * size > patterns.STEPS
+            if self._is_too_much(value, size, metered):
                 return "the value is too large to check against so large a schema"
-            if not self._backtracks:
-                return None if self._validator.is_valid(value) else self._explain(value, size)
-            _backtracked.set(0)
-            valid = self._validator.is_valid(value)
-            if _backtracked.get() > BACKTRACKED_TEXT:
-                limit = size_text(BACKTRACKED_TEXT)
-                return f"the text under patterns with look-around is past the limit of {limit}"
-            _backtracked.set(0)
-            return None if valid else self._explain(value, size)
+            patterns.spent.set(0)
+            valid = self._validator(metered).is_valid(value)
+            if patterns.spent.get() > patterns.STEPS:
+                limit = size_text(patterns.BACKTRACKED_TEXT)
+                around = f": those with look-around have a limit of {limit}" * self._backtracks
+                return f"the value has too much text to check against the schema's patterns{around}"
+            return None if valid else self._explain(value, size, metered)
         except (ValueError, TypeError, RecursionError) as error:
             return f"the value is not JSON: {error}"
 
-    def _is_too_much(self, value: Any, size: int) -> bool:
-        steps = CHECK_STEPS - len(self._patterns) * size
+    def _is_too_much(self, value: Any, size: int, metered: bool) -> bool:
+        if metered and self._patterns * _count(value) > patterns.METERED_CALLS:
+            return True
+        # `patternProperties` cannot be metered as it runs.
+        if self._breadth_of_names * size > patterns.STEPS:
+            names = sum(len(name) for node in _objects(value) for name in node)
+            if self._breadth_of_names * names > patterns.STEPS:
+                return True
+        steps = CHECK_STEPS - self._patterns * size
         # A value has fewer parts than bytes, so most need no counting.
         return self._parts * size > steps and self._parts * _count(value) > steps
 
-    def _explain(self, value: Any, size: int) -> str:
+    def _explain(self, value: Any, size: int, metered: bool) -> str:
+        patterns.spent.set(0)
         nodes = self._expanded_nodes
         cheap = nodes is not None and nodes * size <= _EXPLAINED_WORK
         try:
-            (self._validator if cheap else self._outline).validate(value)
+            self._validator(metered, ignoring=() if cheap else _MULTIPLYING).validate(value)
         except jsonschema_rs.ValidationError as error:
             return _cause(error)
         return "the value does not match the schema"
 
-    def _compile(self, ignoring: tuple[str, ...] = ()) -> jsonschema_rs.Validator:
-        keywords: dict[str, Any] = dict.fromkeys(ignoring, _Ignored)
-        if self._backtracks:
-            keywords["pattern"] = _MeteredPattern
-        return jsonschema_rs.validator_for(
-            self._document,
-            offline=True,
-            validate_formats=False,
-            mask="the value",
-            pattern_options=_LINEAR,
-            keywords=keywords or None,
-        )
-
-    @cached_property
-    def _outline(self) -> jsonschema_rs.Validator:
-        """The schema without the keywords through which an explanation can multiply."""
-        return self._compile(ignoring=(*_REFERENCES, "anyOf", "oneOf", "not", "if"))
+    def _validator(self, metered: bool, ignoring: tuple[str, ...] = ()) -> jsonschema_rs.Validator:
+        if (metered, ignoring) not in self._validators:
+            keywords: dict[str, Any] = dict.fromkeys(ignoring, _Ignored)
+            if metered:
+                keywords["pattern"] = patterns.Metered
+            self._validators[metered, ignoring] = jsonschema_rs.validator_for(
+                self._document,
+                offline=True,
+                validate_formats=False,
+                mask="the value",
+                pattern_options=patterns.LINEAR,
+                keywords=keywords or None,
+            )
+        return self._validators[metered, ignoring]
 
     @cached_property
     def _expanded_nodes(self) -> int | None:
@@ -148,42 +150,19 @@ class _Ignored:
         pass
 
 
-class _MeteredPattern:
-    """The `pattern` keyword, counting the text that it gives to the backtracking engine."""
-
-    def __init__(self, parent: Json, pattern: str, path: list[str | int]) -> None:
-        self._pattern = pattern
-        self._metered = _BACKTRACKS.search(pattern) is not None
-        self._validator = _pattern_validator(pattern, self._metered)
-
-    def validate(self, instance: Any) -> None:
-        if not isinstance(instance, str):
-            return
-        if self._metered:
-            _backtracked.set(_backtracked.get() + len(instance) + 8)
-        if _backtracked.get() > BACKTRACKED_TEXT or not self._validator.is_valid(instance):
-            raise ValueError(f"the value does not match the pattern {self._pattern}")
-
-
-@lru_cache(maxsize=SCHEMA_PATTERNS)
-def _pattern_validator(pattern: str, backtracking: bool) -> jsonschema_rs.Validator:
-    options = _BACKTRACKING if backtracking else _LINEAR
-    return jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=options, offline=True)
-
-
-def _check_counts(document: Json, what: str) -> list[str]:
-    """Refuse a schema that would be slow to compile, and return its patterns."""
-    references, patterns = 0, list[str]()
+def _patterns(document: Json, what: str) -> tuple[list[str], list[str]]:
+    """Those for values, and those for names. A schema that would be slow to compile is refused."""
+    references, of_values, of_names = 0, list[str](), list[str]()
     for node in _objects(document):
         references += len(_texts(node, *_REFERENCES))
-        patterns.extend(_texts(node, "pattern"))
+        of_values.extend(_texts(node, "pattern"))
         if isinstance(keyed := node.get("patternProperties"), dict):
-            patterns.extend(keyed)
+            of_names.extend(keyed)
     if references > SCHEMA_REFERENCES:
         raise LimitError(f"{what} has more than the limit of {SCHEMA_REFERENCES} references")
-    if len(set(patterns)) > SCHEMA_PATTERNS:
+    if len({*of_values, *of_names}) > SCHEMA_PATTERNS:
         raise LimitError(f"{what} has more than the limit of {SCHEMA_PATTERNS} patterns")
-    return patterns
+    return of_values, of_names
 
 
 def _objects(value: Any) -> Iterator[Json]:
