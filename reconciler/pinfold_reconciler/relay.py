@@ -15,7 +15,13 @@ from prometheus_client import Counter, Histogram
 from pinfold.errors import LimitError, PinfoldError, UnavailableError
 from pinfold.formats.snapshot import Update
 from pinfold_reconciler.bus import Bus
-from pinfold_registry.storage.outbox import Event, mark_published, next_events, waiting_tenants
+from pinfold_registry.storage.outbox import (
+    BATCH,
+    Event,
+    mark_published,
+    next_events,
+    waiting_tenants,
+)
 from pinfold_registry.storage.store import Store
 
 POLL_SECONDS = 0.5  # the longest delay where notifications do not arrive, as behind PgBouncer
@@ -80,6 +86,8 @@ class Relay:
             for event in events:
                 await self._publish(tenant, event)
             await self._store.tidy(mark_published, events)
+            if len(events) < BATCH:  # what came since has woken us again, or the next poll will
+                return
 
     async def _publish(self, tenant: str, event: Event) -> None:
         try:

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -52,3 +53,14 @@ def test_a_wrong_database_url_is_refused_without_being_repeated(url):
     with pytest.raises(InvalidInputError) as refusal:
         Database(url)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_write_goes_through_after_the_server_ended_the_pools_connections(postgres, postgres_url):
+    with closing(Database(postgres_url)) as database:
+        with database.writing() as connection:
+            backend = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+        postgres.execute(f"SELECT pg_terminate_backend({backend}, 5000)")
+        with database.writing() as connection:
+            connection.exec_driver_sql("CREATE TABLE written (n int)")
+        with database.reading() as connection:
+            assert connection.exec_driver_sql("SELECT count(*) FROM written").scalar() == 0

@@ -19,6 +19,7 @@ from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.database import chunks
 from pinfold_registry.storage.tables import contents, entries, spent_versions
 
+_ADD_ENTRY, _ADD_CONTENT = insert(entries), insert(contents)
 _UPDATE_ENTRY = update(entries).where(
     entries.c.tenant == bindparam("owner"), entries.c.digest == bindparam("of")
 )
@@ -126,12 +127,12 @@ class Ledger:
             ]
             connection.execute(_UPDATE_ENTRY, rows)
         if new := [entry for entry in changed if entry.digest in self._new]:
-            connection.execute(insert(entries), [asdict(e) | {"tenant": tenant} for e in new])
+            connection.execute(_ADD_ENTRY, [asdict(e) | {"tenant": tenant} for e in new])
             rows = [
                 {"tenant": tenant, "digest": digest, "words": words, "body": self._contents[digest]}
                 for digest, words in self._new.items()
             ]
-            connection.execute(insert(contents), rows)
+            connection.execute(_ADD_CONTENT, rows)
         if self._signed_again:
             rows = [
                 {"owner": tenant, "of": d, "body": self._contents[d]} for d in self._signed_again

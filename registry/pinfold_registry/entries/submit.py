@@ -85,6 +85,8 @@ def card_digest(card: Card) -> str:
 
 def lost_revocations(ledger: Ledger, cards: list[Card]) -> set[str]:
     """The digests among these that are revoked, though a restore may have lost their entries."""
+    if ledger.commit.head and ledger.commit.head.epoch == 1:  # it was never recovered
+        return set()
     keys = [revocation_key("agent", card.name, card_digest(card)) for card in cards]
     found = live_keys(ledger.commit.connection, ledger.commit.tenant, "gateway", keys)
     return {key.rpartition("@")[2] for key in found}

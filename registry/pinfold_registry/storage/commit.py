@@ -21,14 +21,16 @@ from pinfold_registry.snapshots.keyring import Keyring
 from pinfold_registry.storage.audit import Act, chained
 from pinfold_registry.storage.database import CHANNEL
 from pinfold_registry.storage.outbox import EVENT_BYTES
-from pinfold_registry.storage.records import ViewChanges, write_view
+from pinfold_registry.storage.records import ViewChanges, write_views
 from pinfold_registry.storage.tables import audit, outbox, revisions, roots, tenants
 
 # NO KEY UPDATE, which does not block those who only refer to the tenant's row.
 _LOCK = select(tenants).where(tenants.c.name == bindparam("name")).with_for_update(key_share=True)
 _SAVE = update(tenants).where(tenants.c.name == bindparam("tenant"))
 _ROOTS = select(roots.c.envelope).order_by(roots.c.number)
-_NOTIFY = select(func.pg_notify(CHANNEL, bindparam("tenant")))
+_ANNOUNCE = insert(outbox).inline()
+_ANNOUNCE_AND_NOTIFY = _ANNOUNCE.returning(func.pg_notify(CHANNEL, outbox.c.tenant))
+_RECORD, _REVISE = insert(audit), insert(revisions)
 
 
 class ForkedError(UnavailableError):
@@ -134,7 +136,7 @@ class Commit:
     def finish(self) -> None:
         advanced = self._advance()
         if self._audit:
-            self.connection.execute(insert(audit), self._audit)
+            self.connection.execute(_RECORD, self._audit)
         if self._audit or advanced:
             state = {
                 "tenant": self.tenant,
@@ -149,17 +151,15 @@ class Commit:
             self.connection.execute(_SAVE, state)
 
     def _advance(self) -> bool:
+        if not (self._changes or self._roots_changed):
+            return False
         before = self.head
+        real, changed = write_views(self.connection, self.tenant, self._changes, self.revision + 1)
         hashes: dict[str, str] = (
             dict(before.views) if before else dict.fromkeys(ALL_VIEWS, View().hash)
         )
-        deltas = {}
-        for name, changes in self._changes.items():
-            real, digest = write_view(
-                self.connection, self.tenant, name, changes, self.revision + 1
-            )
-            if digest:
-                deltas[name], hashes[name] = Delta.of(real), digest
+        hashes |= changed
+        deltas = {name: Delta.of(changes) for name, changes in real.items()}
         if not (deltas or self._roots_changed):
             return False
         if self.forked:
@@ -167,9 +167,7 @@ class Commit:
 
         head = next_head(self.roots[-1].claims(Root), self.tenant, before, hashes, self.now)
         row = {"revision": head.revision, "id": head.id, "head": msgspec.json.encode(head)}
-        self.connection.execute(
-            insert(revisions), row | {"tenant": self.tenant, "created_at": self.now}
-        )
+        self.connection.execute(_REVISE, row | {"tenant": self.tenant, "created_at": self.now})
         chain = self.roots if self._roots_changed else ()
         self._announce(Update(self._sign(head), chain, head.previous, deltas))
         self.head = head
@@ -183,7 +181,6 @@ class Commit:
         if len(payload) > EVENT_BYTES:
             payload = msgspec.json.encode(Update(event.head, event.roots))
         row = {"tenant": self.tenant, "created_at": self.now, "payload": payload}
-        self.connection.execute(insert(outbox), row)
-        if self.connection.dialect.name == "postgresql":
-            self.connection.execute(_NOTIFY, {"tenant": self.tenant})
+        is_postgres = self.connection.dialect.name == "postgresql"
+        self.connection.execute(_ANNOUNCE_AND_NOTIFY if is_postgres else _ANNOUNCE, row)
         self.announced = True

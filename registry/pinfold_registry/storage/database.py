@@ -35,7 +35,7 @@ class Database:
         self.is_postgres = self.url.get_backend_name() == "postgresql"
         # No read needs a transaction: what must be consistent is read by revision.
         self._reader = self._engine(READERS, isolation_level="AUTOCOMMIT")
-        self._writer = self._engine(WRITERS, pool_pre_ping=True)
+        self._writer = self._engine(WRITERS)
         # SQLite's own writers wait for each other by sleeping, for up to 100 ms at a time.
         self._one_writer = nullcontext() if self.is_postgres else threading.Lock()
 
@@ -46,19 +46,29 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with _outage_as_ours(), self._one_writer, self._writer.begin() as connection:
-            connection.exec_driver_sql(
-                # LOCAL, because a session's settings do not survive PgBouncer.
-                f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s';"
-                f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'"
-                if self.is_postgres
-                else "BEGIN IMMEDIATE"  # SQLite has no row locks: this one serves for all
-            )
+        with _outage_as_ours(), self._one_writer, self._writer.connect() as connection:
+            try:
+                self._begin(connection)
+            except exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                connection.rollback()  # the pool was from before a restart
+                self._begin(connection)
             yield connection
+            connection.commit()
 
     def close(self) -> None:
         self._reader.dispose()
         self._writer.dispose()
+
+    def _begin(self, connection: Connection) -> None:
+        connection.exec_driver_sql(
+            # LOCAL, because a session's settings do not survive PgBouncer.
+            f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s';"
+            f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'"
+            if self.is_postgres
+            else "BEGIN IMMEDIATE"  # SQLite has no row locks: this one serves for all
+        )
 
     def _engine(self, size: int, **options: Any) -> Engine:
         postgres = {"prepare_threshold": None, **TIME_OUTS}

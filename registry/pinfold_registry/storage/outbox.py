@@ -13,6 +13,7 @@ from pinfold.formats.limits import KIB
 from pinfold_registry.storage.tables import outbox, tenants
 
 EVENT_BYTES = 960 * KIB  # a NATS message holds 1 MiB, with its headers
+BATCH = 64
 
 _NEXT = (
     select(outbox.c.id, outbox.c.created_at, outbox.c.payload)
@@ -20,6 +21,7 @@ _NEXT = (
     .order_by(outbox.c.id)
     .limit(bindparam("limit"))
 )
+_DELETE = delete(outbox).where(outbox.c.id.in_(bindparam("rows", expanding=True)))
 
 
 class Event(NamedTuple):
@@ -38,9 +40,9 @@ def waiting_tenants(connection: Connection) -> list[str]:
     return list(connection.scalars(query))
 
 
-def next_events(connection: Connection, tenant: str, limit: int = 64) -> list[Event]:
+def next_events(connection: Connection, tenant: str, limit: int = BATCH) -> list[Event]:
     return [Event(*row) for row in connection.execute(_NEXT, {"tenant": tenant, "limit": limit})]
 
 
 def mark_published(connection: Connection, events: list[Event]) -> None:
-    connection.execute(delete(outbox).where(outbox.c.id.in_([event.row for event in events])))
+    connection.execute(_DELETE, {"rows": [event.row for event in events]})

@@ -1,12 +1,12 @@
 """The views in the database: their records, with the revisions for which each one held."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
-from sqlalchemy import BigInteger, Connection, bindparam, insert, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, insert, select, union_all, update
 
 from pinfold.formats.snapshot import ALL_VIEWS
 from pinfold.formats.views import (
-    Changes,
     View,
     by_shard,
     record_hash,
@@ -17,6 +17,7 @@ from pinfold_registry.storage.database import chunks
 from pinfold_registry.storage.tables import records, views
 
 ViewChanges = dict[str, dict[str, bytes | None]]
+Shards = dict[tuple[str, int], dict[str, bytes]]  # by view and index: each key's record hash
 
 # Built once: making a statement costs more than running it.
 _IN_VIEW = (records.c.tenant == bindparam("owner"), records.c.view == bindparam("name"))
@@ -25,8 +26,13 @@ _LIVE = (*_IN_VIEW, records.c.until.is_(None))
 _OF_KEYS = select(records.c.key, records.c.until).where(
     *_IN_VIEW, records.c.key.in_(bindparam("keys", expanding=True))
 )
-_IN_SHARDS = select(records.c.shard, records.c.key, records.c.hash).where(
-    *_LIVE, records.c.shard.in_(bindparam("shards", expanding=True))
+_IN_SHARDS = union_all(
+    *(
+        select(records.c.view, records.c.shard, records.c.key, records.c.hash)
+        .filter_by(tenant=bindparam("owner"), view=name, until=None)
+        .where(records.c.shard.in_(bindparam(name, expanding=True)))
+        for name in ALL_VIEWS
+    )
 )
 _CLOSE = update(records).where(
     *_LIVE, records.c.shard == bindparam("index"), records.c.key == bindparam("closed")
@@ -35,13 +41,16 @@ _ADD = insert(records)
 
 _SINCE, _UNTIL = records.c.since, records.c.until
 _LOW, _HIGH = bindparam("low", type_=BigInteger), bindparam("high", type_=BigInteger)
-_OWN = select(records.c.view, records.c.key, records.c.body).filter_by(tenant=bindparam("owner"))
-_CAME = _OWN.where(_SINCE > _LOW, _SINCE <= _HIGH, _UNTIL.is_(None) | (_UNTIL > _HIGH))
-_WENT = _OWN.where(_SINCE <= _LOW, _UNTIL > _LOW, _UNTIL <= _HIGH)
+_OWN = select(records.c.view, records.c.key, records.c.body, _SINCE > _LOW).filter_by(
+    tenant=bindparam("owner")
+)
+_CAME_OR_WENT = union_all(
+    _OWN.where(_SINCE > _LOW, _SINCE <= _HIGH, _UNTIL.is_(None) | (_UNTIL > _HIGH)),
+    _OWN.where(_SINCE <= _LOW, _UNTIL > _LOW, _UNTIL <= _HIGH),
+)
 
-_VIEW = (views.c.tenant == bindparam("owner"), views.c.name == bindparam("view"))
-_READ_HASHES = select(views.c.shard_hashes).where(*_VIEW)
-_WRITE_HASHES = update(views).where(*_VIEW)
+_READ_HASHES = select(views.c.name, views.c.shard_hashes).filter_by(tenant=bindparam("owner"))
+_WRITE_HASHES = update(views).filter_by(tenant=bindparam("owner"), name=bindparam("view"))
 
 
 def create_views(connection: Connection, tenant: str) -> None:
@@ -50,42 +59,59 @@ def create_views(connection: Connection, tenant: str) -> None:
     connection.execute(insert(views), rows)
 
 
-def write_view(
-    connection: Connection, tenant: str, view: str, changes: Changes, revision: int
-) -> tuple[Changes, str | None]:
-    """Store what really differs, and return that with the view's new hash, if it has one."""
-    where = {"owner": tenant, "name": view}
-    parts = by_shard(changes)
-    shards: dict[int, dict[str, bytes]] = defaultdict(dict)
-    for index, key, digest in connection.execute(_IN_SHARDS, where | {"shards": list(parts)}).all():
-        shards[index][key] = digest
+def write_views(
+    connection: Connection, tenant: str, changes: ViewChanges, revision: int
+) -> tuple[ViewChanges, dict[str, str]]:
+    """Store what really differs, and return that with the new hash of each view that it is in.
 
-    real, closed, added = {}, [], []
-    for index, part in parts.items():
+    The views share each statement, since the round trips are most of an approval's time.
+    """
+    parts = {
+        (view, index): part for view in changes for index, part in by_shard(changes[view]).items()
+    }
+    shards: Shards = defaultdict(dict)
+    wanted: dict[str, object] = {
+        name: [i for view, i in parts if view == name] for name in ALL_VIEWS
+    }
+    for view, index, key, digest in connection.execute(
+        _IN_SHARDS, wanted | {"owner": tenant}
+    ).all():
+        shards[view, index][key] = digest
+
+    real: ViewChanges = defaultdict(dict)
+    closed, added = [], []
+    for (view, index), part in parts.items():
+        shard = shards[view, index]
         for key, body in part.items():
-            old = shards[index].pop(key, None)
-            new = None if body is None else shards[index].setdefault(key, record_hash(key, body))
+            old = shard.pop(key, None)
+            new = None if body is None else shard.setdefault(key, record_hash(key, body))
             if new == old:
                 continue
-            real[key] = body
+            real[view][key] = body
             if old:
-                closed.append(where | {"index": index, "closed": key, "until": revision})
+                where = {"owner": tenant, "name": view, "index": index, "closed": key}
+                closed.append(where | {"until": revision})
             if new:
                 row = {"key": key, "since": revision, "shard": index, "hash": new, "body": body}
                 added.append(row | {"tenant": tenant, "view": view})
-    if not real:
-        return real, None
     if closed:
         connection.execute(_CLOSE, closed)
     if added:
         connection.execute(_ADD, added)
+    return real, _rehash(connection, tenant, real.keys(), shards) if real else {}
 
-    this_view = {"owner": tenant, "view": view}
-    hashes = bytearray(connection.scalars(_READ_HASHES, this_view).one())
-    for index in parts:
-        hashes[32 * index : 32 * (index + 1)] = shard_hash(shards[index].values())
-    connection.execute(_WRITE_HASHES, this_view | {"shard_hashes": bytes(hashes)})
-    return real, view_hash([bytes(hashes)])
+
+def _rehash(
+    connection: Connection, tenant: str, names: Collection[str], shards: Shards
+) -> dict[str, str]:
+    stored = connection.execute(_READ_HASHES, {"owner": tenant})
+    hashes = {view: bytearray(data) for view, data in stored if view in names}
+    for (view, index), shard in shards.items():
+        if view in names:
+            hashes[view][32 * index : 32 * (index + 1)] = shard_hash(shard.values())
+    rows = [{"owner": tenant, "view": v, "shard_hashes": bytes(data)} for v, data in hashes.items()]
+    connection.execute(_WRITE_HASHES, rows)
+    return {view: view_hash([bytes(data)]) for view, data in hashes.items()}
 
 
 def live_keys(connection: Connection, tenant: str, view: str, keys: list[str]) -> set[str]:
@@ -102,10 +128,10 @@ def live_keys(connection: Connection, tenant: str, view: str, keys: list[str]) -
 def changes_between(connection: Connection, tenant: str, start: int, end: int) -> ViewChanges:
     """What turns the views at revision `start` into those at `end`, which may be the earlier."""
     span = {"owner": tenant, "low": min(start, end), "high": max(start, end)}
-    put, drop = (_CAME, _WENT) if start < end else (_WENT, _CAME)
     changes: ViewChanges = {name: {} for name in ALL_VIEWS}
-    for view, key, _ in connection.execute(drop, span).all():
-        changes[view][key] = None
-    for view, key, body in connection.execute(put, span).all():
-        changes[view][key] = body
+    for view, key, body, came in connection.execute(_CAME_OR_WENT, span).all():
+        if came == (start < end):
+            changes[view][key] = body
+        else:
+            changes[view].setdefault(key, None)
     return changes
