@@ -10,6 +10,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+GC_THRESHOLD = 50_000  # from 700: a burst of requests then ends before it is collected
+
 
 def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
     """SIGTERM or SIGINT cancels `main`, which then cleans up. A second one ends us at once."""
@@ -42,7 +44,7 @@ def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
 def _tune_interpreter() -> None:
     """Python's defaults suit a script. A server's heap is large, and nearly all of it stays."""
     gc.freeze()  # the modules, which every full collection would walk again
-    gc.set_threshold(50_000)  # from 700: a burst of requests then ends before it is collected
+    gc.set_threshold(GC_THRESHOLD)
     sys.setswitchinterval(0.001)  # from 5 ms, which a busy thread adds to each step of the others
 
 

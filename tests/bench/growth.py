@@ -1,8 +1,9 @@
 """The other jobs, at the usual size and ten times that. None may grow faster than its work."""
 
+import gc
 import re
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePath
 
@@ -13,6 +14,7 @@ from pinfold.formats.cards import sign_card
 from pinfold_reconciler.gateway import traefik
 from pinfold_reconciler.gateway.agentgateway.render import Site, render
 from pinfold_registry.entries.drift import probe_tenant
+from pinfold_registry.signals import GC_THRESHOLD
 from tests.bench import samples
 from tests.bench.gateway import scene_of
 from tests.bench.load import PATIENCE, fetch, loading, request
@@ -64,11 +66,28 @@ async def measure(stage):
                 f"MCP Registry API, a page, {database}", listing, CONSTANT, scale.rounds
             )
             usual, tenfold = [await _probe_round(tenant) for tenant in tenants]
+            versions = [await _many_versions(*each) for each in zip(tenants, sizes, strict=True)]
+        path = f"Versions of one agent, submitted and approved, {database}"
+        yield Row(path, versions[1], f"at {scale.usual:,}", versions[0], LINEAR)
         yield Row(f"A probe round, {database}", tenfold, f"at {scale.usual:,}", usual, LINEAR)
 
     scenes = [scene_of(stage.upstream, count) for count in sizes]
-    yield await row("Rendering for Traefik", map(_for_traefik, scenes), LINEAR)
-    yield await row("Rendering for agentgateway", map(_for_agentgateway, scenes), LINEAR)
+    with _collecting_as_a_gateway_does():
+        yield await row("Rendering for Traefik", map(_for_traefik, scenes), LINEAR)
+        yield await row("Rendering for agentgateway", map(_for_agentgateway, scenes), LINEAR)
+
+
+@contextmanager
+def _collecting_as_a_gateway_does():
+    """Or each collection would walk the 100,000 cards that this process holds."""
+    usual = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+        gc.unfreeze()
 
 
 def _visitor(stack, stage, site):
@@ -121,6 +140,15 @@ async def _probe_round(tenant):
     seconds = await timed(partial(registry.run, probing))()
     status = tenant.admin.get("/v1/status")
     assert status["failing_probes"] == status["drifted"] == 0
+    return seconds
+
+
+async def _many_versions(tenant, count):
+    tenant.approve(tenant.publish())
+    tenant.set_policy(auto_approve_cards=True)
+    cards = [{"kind": "agent", "body": tenant.card(version=f"2.0.{n}")} for n in range(count)]
+    seconds = await timed(partial(tenant.publisher.post, "/v1/batches", {"resources": cards}))()
+    assert tenant.admin.get("/v1/status")["pending"] == 0
     return seconds
 
 
