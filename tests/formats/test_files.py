@@ -56,7 +56,7 @@ def test_a_file_can_hold_several_documents(text):
         ("a: 1\n---\na: 2", "2 documents"),
         ("a: 1\nb: 2\na: 3", r"line 3, column 1\): the key 'a' appears twice"),
         ('{"a": 1, "a": 2}', "'a' appears twice"),
-        ('{"a": 1,\n}', "line 2"),
+        ('{\n"a": 1,}', "line 2"),
         ("a:\n\t- b", "line 2"),
         ("a: !!python/name:os.getcwd", "tags"),
         ("a: &x [*x]", "no anchor"),
