@@ -146,7 +146,16 @@ def test_look_around_works_on_a_bounded_amount_of_text():
     assert negated({"a": "a" * 20_000})
 
 
-@pytest.mark.parametrize("pattern", ["a[ab]{2000}c", "^(a?){5000}a{5000}$", "(a|b)" * 1000 + "c"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "a[ab]{2000}c",
+        "^(a?){5000}a{5000}$",
+        "(a|b)" * 1000 + "c",
+        "a(?:[ab]{50})?{40}c",
+        "a[ab]{ 0002000}c",
+    ],
+)
 def test_a_pattern_that_is_slow_for_each_character_gets_little_text(pattern):
     text = "ab" * 100_000
     for schema in ({"pattern": pattern}, {"not": {"pattern": pattern}}):
@@ -157,6 +166,7 @@ def test_a_pattern_that_is_slow_for_each_character_gets_little_text(pattern):
 def test_usual_patterns_take_the_largest_arguments():
     patterns = {
         "image": r"^data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]+={0,2}$",
+        "file": r"^$|^(?:[\w+/]{4})*(?:(?:[\w+/]{2}==)|(?:[\w+/]{3}=))?$",
         "note": r"^[\s\S]{0,20000}$",
         "mail": r"^[\w.+-]{1,64}@[a-z.]{1,255}$",
     }
@@ -164,6 +174,7 @@ def test_usual_patterns_take_the_largest_arguments():
     check = argument_checker(tool(properties=properties, patternProperties={"^x-.{1,64}$": {}}))
     value = {"image": "data:image/png;base64," + "A" * 4_000_000, "note": "n" * 20_000}
     assert check(value | {"mail": "ann@example.com"}) is None
+    assert check({"file": "A" * 4_190_000}) is None
     assert check(value | {"mail": "ann"}).startswith("mail: the value does not match")
 
 

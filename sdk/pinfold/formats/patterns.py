@@ -24,7 +24,12 @@ _BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_lim
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
 
 _CLASS = r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]|\."
-_TOKEN = re.compile(rf"{_CLASS}|\{{(?P<times>[\d,]{{1,20}})\}}|(?P<word>[\w /:@-]+)|.", re.DOTALL)
+_TOKEN = re.compile(
+    rf"""{_CLASS}
+    | (?P<open>\((?:\?:)?) | (?P<anchor>[$^]) | (?P<quantifier>[?*+])
+    | \{{(?P<times>[\d,\s]+)\}} | (?P<word>[\w /:@-]+) | .""",
+    re.DOTALL | re.VERBOSE,
+)
 _FIRST_REPEAT = re.compile(rf"\A\^(?:{_CLASS})\{{[\d,]+\}}")  # is followed in one place only
 
 spent: ContextVar[int] = ContextVar("spent", default=0)
@@ -36,19 +41,23 @@ def backtracks(pattern: str) -> bool:
 
 @lru_cache(maxsize=1_024)
 def breadth(pattern: str) -> int:
-    """At most how many places in the pattern can be followed at once."""
-    groups, last = [0], 0
+    """About how many places in the pattern can be followed at once."""
+    groups, last = [0], 0  # the open groups' sums, and the part that a quantifier would repeat
     for token in _TOKEN.finditer(_FIRST_REPEAT.sub("^", pattern)):
-        if token[0] == "(":
+        if token["open"]:
             groups.append(0)
-            continue
-        if times := token["times"]:
-            last *= max(int(n or 1) for n in times.split(","))
-        elif word := token["word"]:
-            last = word.count(word[0])  # a second match can begin only where its letter recurs
-        else:
-            last = groups.pop() if token[0] == ")" and len(groups) > 1 else 1
-        groups[-1] += last
+        elif token["quantifier"]:
+            groups[-1], last = groups[-1] + 1, last + 1
+        elif token["times"]:
+            times = max([1, *map(int, re.findall(r"\d+", token["times"]))])
+            groups[-1], last = groups[-1] + last * (times - 1), last * times
+        elif token[0] == ")" and len(groups) > 1:
+            last = groups.pop()
+            groups[-1] += last
+        elif not token["anchor"]:
+            # In a word, a second match can begin only where the first letter recurs.
+            last = token["word"].count(token[0][0]) if token["word"] else 1
+            groups[-1] += last
     return max(sum(groups), STEPS // BACKTRACKED_TEXT * backtracks(pattern))
 
 
