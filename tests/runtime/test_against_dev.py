@@ -95,4 +95,7 @@ async def test_the_client_speaks_the_binding_that_the_route_carries(dev, host):
         upstream = agent.url.replace("127.0.0.1", host)
         dev.approve(dev.add_route(name, upstream, (), protocol="a2a", agent=name))
         async with dev.sdk() as registry:
-            assert "Two days in Faro" in await ask(registry.pin(), name, "Faro")
+            run = registry.pin()
+            assert "Two days in Faro" in await ask(run, name, "Faro")
+            await asyncio.to_thread(dev.cli, "withdraw", f"agent/{name}", "--wait")
+            assert "Two days in Faro" in await ask(run, name, "Faro")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from uuid import uuid4
 
 import pytest
 from aiohttp import web
@@ -372,4 +373,6 @@ async def test_infinity_is_not_sent_as_null(server):
     async with toolset(server.url) as tools:
         with pytest.raises(ToolCallError, match="not JSON"):
             await tools.call("bookings__echo", {"text": "a", "limit": float("inf")})
-    assert not server.calls
+        assert not server.calls
+        await tools.call("bookings__echo", {"text": "a", "limit": None, "id": uuid4()})
+    assert len(server.calls) == 1

@@ -86,7 +86,7 @@ class PinnedTool:
         try:
             encoded = msgspec.json.encode(arguments)
             if b"null" in encoded:  # which is also what msgspec makes of NaN and infinity
-                json.dumps(arguments, allow_nan=False)
+                json.dumps(msgspec.to_builtins(arguments), allow_nan=False)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise self._invalid(f"they are not JSON ({type(error).__name__})") from None
         if len(encoded) > TOOL_CALL_BYTES:

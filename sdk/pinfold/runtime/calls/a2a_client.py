@@ -18,6 +18,9 @@ HTTP_BINDINGS = ["JSONRPC", "HTTP+JSON"]  # those that a gateway carries
 CARD_PATH = "/.well-known/agent-card.json"
 TIMEOUT = 300.0  # httpx's own five seconds are too few for an agent that thinks
 
+# By the route's digest, which fixes its upstream. The gateway can tell only while it has a card.
+_carried: dict[str, set[str]] = {}
+
 
 async def connect(
     card: AgentCard,
@@ -33,7 +36,8 @@ async def connect(
         bindings = [binding for binding in bindings if binding in HTTP_BINDINGS]
         urls = {i.url for i in card.supported_interfaces if i.protocol_binding in HTTP_BINDINGS}
         if len(urls) > 1:
-            carried = await _carried(route, admit(), config)
+            carried = _carried.get(route.digest) or await _ask_gateway(route, admit(), config)
+            _carried[route.digest] = carried
             bindings = [binding for binding in bindings if binding in carried] or bindings
         for interface in card.supported_interfaces:
             interface.url = route.url
@@ -54,7 +58,7 @@ async def connect(
         raise InvalidInputError(f"this client cannot reach {card.name!r} by {offered}") from None
 
 
-async def _carried(route: Route, headers: dict[str, str], config: ClientConfig) -> set[str]:
+async def _ask_gateway(route: Route, headers: dict[str, str], config: ClientConfig) -> set[str]:
     """The bindings at the route's upstream, which only the gateway knows."""
     own = config.httpx_client
     async with nullcontext(own) if own else await in_thread(httpx.AsyncClient) as http:
