@@ -67,6 +67,7 @@ def upgrade() -> None:
         sa.Column("description", sa.Text(), nullable=False),
         sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("signers", sa.JSON(), nullable=False),
+        sa.Column("expiries", sa.JSON(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("uncovered", sa.JSON(), nullable=False),
         sa.Column("submitted_by", sa.Text(), nullable=False),

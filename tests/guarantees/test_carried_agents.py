@@ -75,3 +75,13 @@ async def test_a_withdrawal_is_gentle_even_after_an_older_card_was_revoked(dev, 
 
     dev.decide("revoke", new)
     assert await carried.call() == STOPPED
+
+
+async def test_signing_a_stopped_card_again_does_not_stop_the_route_anew(dev, carried):
+    old, new = carried.new_key(), carried.new_key()
+    dev.approve(carried.publish(old))
+    carried.revoke(old)
+    dev.approve(second := carried.publish(new, "2.0.0"))
+    dev.decide("withdraw", second)
+    carried.publish(new)
+    assert await carried.call() == PASSED

@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from pinfold.formats.cards import sign_card
 from pinfold.formats.keys import generate_key
 from pinfold_reconciler.demo.cards import trip_planner
 from pinfold_registry.entries.drift import probe_tenant
@@ -229,3 +230,10 @@ def test_approving_a_probes_proposal_leaves_a_persons_version_waiting(tenant, se
     assert [(e["version"], e["state"]) for e in decided["replaced"]] == [("1", "withdrawn")]
     tenant.approve(narrowed)
     assert list(served_tools(tenant, 2)) == ["echo"]
+
+
+def test_a_peers_card_from_an_export_may_have_expired_since(tenant):
+    key = generate_key()
+    card = sign_card(trip_planner("https://a.example.com/", name="vendor"), key, expires=1)
+    body = {"url": "https://a.example.com", "key": key.public_key.jwk, "card": card}
+    assert tenant.publisher.post("/v1/peers", body)["state"] == "pending"

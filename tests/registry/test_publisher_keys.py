@@ -1,3 +1,6 @@
+import time
+from datetime import datetime
+
 import pytest
 
 from pinfold import RevokedError
@@ -95,3 +98,11 @@ def test_a_dry_run_names_the_withdrawn_cards_that_pinned_runs_would_lose(tenant)
         [],
         [entry["digest"]],
     )
+
+
+def test_a_card_expires_with_the_signatures_that_are_left(tenant):
+    entry, until = tenant.publish(), int(time.time()) + 3_600
+    brief = sign_card(tenant.show(entry)["content"], tenant.new_key(), expires=until)
+    assert tenant.publisher.post("/v1/agents", brief)["expires_at"] is None
+    revoke(tenant, tenant.key)
+    assert datetime.fromisoformat(tenant.show(entry)["expires_at"]).timestamp() == until

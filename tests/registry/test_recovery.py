@@ -79,6 +79,15 @@ def test_the_routes_of_an_agent_that_was_lost_and_revoked_stay_stopped(restore, 
     assert is_agent_revoked(tenant.snapshot(), "trip-planner")
 
 
+def test_a_revocation_that_only_a_second_recovery_finds_stops_the_routes_too(restore, tenant):
+    restore.back_up()
+    tenant.approver.decide("revoke", tenant.approve(tenant.publish()))
+    restore.restore()
+    restore.recover(Evidence())
+    restore.recover()
+    assert is_agent_revoked(tenant.snapshot(), "trip-planner")
+
+
 def test_what_was_rolled_back_does_not_drain_and_its_replacement_is_listed(restore, tenant):
     tenant.approve(tenant.add_route())
     tenant.approve(tenant.add_route(upstream="https://broken.example.com/mcp"))

@@ -101,7 +101,7 @@ def _signed_by(ledger: Ledger, key_id: str) -> list[Version]:
 def _drop_signer(ledger: Ledger, versions: list[Version], key_id: str) -> list[Version]:
     """Returns the approved ones that now have no signer."""
     for entry in versions:
-        entry.signers = [signer for signer in entry.signers if signer != key_id]
+        entry.rest_on(set(entry.signers) - {key_id}, entry.expiries)
         entry.approvals = []
     ledger.touch(versions)
     return [entry for entry in versions if entry.state == "approved" and not entry.signers]

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
 from pinfold.errors import InvalidInputError, PinfoldError
 from pinfold.formats.api import (
     Batch,
@@ -113,6 +115,8 @@ class PreparedBatch:
             declared: dict[str, Version] = {}
             for index, (entry, outcome) in self._submit(ledger).items():
                 declared[entry.digest], plan[index] = entry, _planned(outcome, entry)
+                if card := self._cards.get(index):  # which may say more than the stored one did
+                    plan[index] = replace(plan[index], uncovered=list(card.uncovered))
             self._problems.check()
             # Last, since an export has the cards that such a key signed before.
             for index, _ in self._having("key"):
@@ -186,10 +190,12 @@ def _prune(ledger: Ledger, declared: dict[str, Version]) -> list[Version]:
     mine = [] if actor.role == "admin" else [entries.c.submitted_by == actor.name]
     # While a name's successor waits for review, what is served now stays.
     waiting = {entry.family for entry in declared.values() if entry.state != "approved"}
+    # An export leaves these out, and they return when they are signed again.
+    unexpired = entries.c.expires_at.is_(None) | (entries.c.expires_at > commit.now)
     verdict = Verdict(actor.name, commit.now)
     gone = [
         move(entry, "withdrawn", verdict, "by hand")
-        for entry in ledger.load_where(entries.c.state == "approved", *mine)
+        for entry in ledger.load_where(entries.c.state == "approved", unexpired, *mine)
         if entry.digest not in declared
         and entry.family not in waiting
         and permits(actor.names, entry.name)

@@ -104,7 +104,10 @@ def draft_route(name: str, spec: RouteSpec) -> Draft:
 def draft_peer(peer: PeerSubmission, url: str, document: Json, now: float) -> Draft:
     check_size(len(encode_json(document, "the card")), CARD_BYTES, "the card")
     key = PublicKey.from_jwk(peer.key) if peer.key else embedded_key(document)
-    card = verify_card(document, [key], now=now) if key else read_card(document)
+    # The approved copy is served for longer than a peer's signature may last, and is exported.
+    card = (
+        verify_card(document, [key], now=None if peer.card else now) if key else read_card(document)
+    )
     if peer.fingerprint not in (None, card.fingerprint, key and key.id):
         signed = f" and its key's is {key.id}" if key else ", and it carries no key"
         raise FingerprintMismatchError(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from pinfold.errors import LimitError
 from pinfold.formats.cards import Card
 from pinfold.formats.limits import SERVED_ENTRIES
 from pinfold_registry.entries.lifecycle import Family, Version
-from pinfold_registry.entries.projection import project
+from pinfold_registry.entries.projection import project, project_stops
 from pinfold_registry.entries.queries import read_contents, read_families
 from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.database import chunks
@@ -34,6 +35,7 @@ class Ledger:
         self.commit = commit
         self._families: dict[str, Family] = {}
         self._served_before = 0
+        self._steps: dict[str, int] = {}  # as they were loaded
         self._contents: dict[str, bytes] = {}
         self._new: dict[str, str] = {}  # digest to search words
         self._changed: dict[str, Version] = {}
@@ -43,6 +45,7 @@ class Ledger:
         wanted = [key for key in families if key not in self._families]
         found = read_families(self.commit.connection, self.commit.tenant, wanted)
         self._families |= found
+        self._steps |= {v.digest: v.step for family in found.values() for v in family.versions}
         self._served_before += _served(found.values())
 
     def load_where(self, *conditions: ColumnElement[bool]) -> list[Version]:
@@ -89,7 +92,7 @@ class Ledger:
         return entry
 
     def replace_signatures(self, entry: Version, card: Card) -> None:
-        entry.signers, entry.expires_at = sorted(card.signers), card.expires_at
+        entry.rest_on(card.signers, card.expiries)
         self._contents[entry.digest] = msgspec.json.encode(card.document)
         self._signed_again.add(entry.digest)
         self.touch([entry])
@@ -112,7 +115,11 @@ class Ledger:
                 e.digest for k in keys for e in by_family[k] if e.state == "approved"
             )
             for key in keys:
-                for put in project(self._families[key], by_family[key], self.content):
+                family, changed = self._families[key], by_family[key]
+                moved = [entry for entry in changed if entry.step != self._steps.get(entry.digest)]
+                for put in chain(
+                    project(family, changed, self.content), project_stops(family, moved)
+                ):
                     self.commit.put(*put)
 
     def _write_rows(self) -> None:

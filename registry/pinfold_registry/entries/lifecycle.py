@@ -4,7 +4,7 @@ pending -> approved <-> withdrawn        any of these -> revoked
    `-----> rejected
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +13,7 @@ from msgspec import Struct
 from pinfold.errors import ConflictError, NotPermittedError, RevokedError
 from pinfold.formats.api import Action
 from pinfold.formats.canonical import sha256
+from pinfold.formats.cards.card import last_expiry
 from pinfold.formats.entries import State
 from pinfold.formats.names import Kind, Ref, fold
 from pinfold.formats.policy import Policy
@@ -37,7 +38,8 @@ class Version(Struct, kw_only=True):
     description: str = ""
     labels: dict[str, str] = {}
     signers: list[str] = []
-    expires_at: float | None = None  # of an agent's last signature
+    expiries: dict[str, float] = {}  # of the signers whose signatures have one
+    expires_at: float | None = None  # the last of those, if every signer has one
     uncovered: list[str] = []  # places in the submitted card that no signature covers
     submitted_by: str
     submitted_at: float
@@ -58,6 +60,10 @@ class Version(Struct, kw_only=True):
     @property
     def ref(self) -> str:
         return str(Ref(self.kind, self.name, self.version))
+
+    def rest_on(self, signers: Iterable[str], expiries: Mapping[str, float]) -> None:
+        self.signers, self.expiries = sorted(signers), dict(expiries)
+        self.expires_at = last_expiry(self.signers, expiries)
 
 
 def family_of(kind: Kind, name: str) -> str:

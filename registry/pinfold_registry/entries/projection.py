@@ -38,8 +38,6 @@ def project(family: Family, changed: list[Version], content: ContentOf) -> Itera
             yield "gateway", revocation.key, revocation
             if entry.turn:  # agents do not learn the names of what was never served
                 yield "runtime", revocation.key, revocation
-    if cards := [entry for entry in changed if entry.kind != "route"]:
-        yield from _stops(family, cards)
     if once_served := [entry for entry in changed if entry.turn]:
         if once_served[0].kind == "route":
             yield from _routes(family, once_served, content)
@@ -47,6 +45,16 @@ def project(family: Family, changed: list[Version], content: ContentOf) -> Itera
             for entry in once_served:
                 card = _card(entry, content(entry)) if entry.state == "approved" else None
                 yield "runtime", card_key(entry.name, entry.version), card
+
+
+def project_stops(family: Family, moved: list[Version]) -> Iterator[Put]:
+    """Whether the agent's routes stop or start, now that these versions have changed state."""
+    cards = [entry for entry in moved if entry.kind != "route"]
+    for name in {entry.name for entry in cards if entry.state == "approved"}:
+        yield "gateway", stop_key(name), None
+    revoked = {e.name for e in cards if e.state == "revoked" or e.cause == "unsigned"}
+    if revoked and not family.having("approved"):
+        yield from (("gateway", stop_key(name), StopRecord(name)) for name in revoked)
 
 
 def shrink(spec: RouteSpec, later: RouteSpec) -> RouteSpec:
@@ -65,16 +73,6 @@ def shrink(spec: RouteSpec, later: RouteSpec) -> RouteSpec:
         prompts=spec.prompts and later.prompts,
         rate_limit=min(limits, default=None),
     )
-
-
-def _stops(family: Family, changed: list[Version]) -> Iterator[Put]:
-    if approved := family.having("approved"):
-        if any(entry.state == "approved" for entry in changed):
-            yield "gateway", stop_key(approved[0].name), None
-        return
-    for entry in changed:
-        if entry.state == "revoked" or entry.cause == "unsigned":
-            yield "gateway", stop_key(entry.name), StopRecord(entry.name)
 
 
 def _routes(family: Family, changed: list[Version], content: ContentOf) -> Iterator[Put]:

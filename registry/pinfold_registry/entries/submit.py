@@ -119,10 +119,9 @@ def submit_card(
         digest=digest,
         content_hash=card.fingerprint,
         description=card.description,
-        signers=sorted(card.signers),
-        expires_at=card.expires_at,
         uncovered=list(card.uncovered),
     )
+    entry.rest_on(card.signers, card.expiries)
     commit.record(Act.SUBMIT, entry.ref, digest=digest, signers=entry.signers)
     if commit.policy.auto_approve_cards and not card.uncovered:
         _approve_if_routine(ledger, family, entry, card)

@@ -123,6 +123,9 @@ def _revoke_again(commit: Commit, revocations: list[Revocation]) -> Iterator[str
             for entry in ledger.load_where(entries.c.digest == revocation.digest):
                 record_decision(ledger, [move(entry, "revoked", verdict)], REASON)
             yield f"the revocation of {revocation.kind}/{revocation.name}@{revocation.version}"
+        for agent in {r.name for r in revocations if r.kind in ("agent", "peer")}:
+            if not ledger.family(family_of("agent", agent)).having("approved"):
+                commit.put("gateway", stop_key(agent), StopRecord(agent))  # its entry may be lost
     for revocation in (r for r in revocations if r.kind in ("key", "token")):
         if revocation.kind == "token":
             revoke_hash(commit, revocation.name)
@@ -231,7 +234,7 @@ def _keep_carriers(commit: Commit, theirs: Views) -> None:
 
 
 def _keep_stops(commit: Commit, theirs: Views) -> None:
-    """The routes of a revoked agent stay stopped, even if its cards were lost."""
+    """The routes of a revoked agent stay stopped, even if it was its key that was revoked."""
     records = (record for record in theirs["gateway"] if record.key.startswith(STOPPED))
     for stop in readable(records, StopRecord):
         commit.put("gateway", stop_key(stop.agent), stop)

@@ -150,6 +150,7 @@ entries = Table(
     _required("description", Text),
     _required("labels", JSON),
     _required("signers", JSON),
+    _required("expiries", JSON),
     Column("expires_at", Double),
     _required("uncovered", JSON),
     _required("submitted_by", Text),

@@ -24,10 +24,9 @@ def advice(submitted: Sequence[Entry | Planned]) -> Iterator[str]:
     """What the submitter of these must know, and what comes next."""
     for entry in submitted:
         if entry.uncovered:
-            yield (
-                f"Callers of {ref(entry)} will not get {', '.join(entry.uncovered)}: the signature "
-                "does not cover that. A version signed with `pinfold sign` keeps it."
-            )
+            lost = f"{', '.join(entry.uncovered)}: the signature does not cover that."
+            mend = " A version signed with `pinfold sign` keeps it." * (entry.kind == "agent")
+            yield f"Callers of {ref(entry)} will not get {lost}{mend}"
         if entry.state == "withdrawn":
             yield f"{ref(entry)} stays withdrawn until `pinfold approve {typed_ref(entry)}`."
         elif entry.version and entry.state in ("rejected", "revoked"):

@@ -1,6 +1,8 @@
 """A card that has been checked."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from pinfold.formats.canonical import Json, canonical
 from pinfold.formats.cards.interfaces import endpoint
@@ -13,8 +15,12 @@ class Card:
     content: Json  # the same as A2A 1.0, without signatures
     fingerprint: str  # of `content`
     signers: tuple[str, ...] = ()  # key ids
-    expires_at: float | None = None  # when its last signature expires, in Unix time
+    expiries: Mapping[str, float] = field(default_factory=dict)  # of the signers that have one
     uncovered: tuple[str, ...] = ()  # places that it was given with, and `content` lacks
+
+    @property
+    def expires_at(self) -> float | None:
+        return last_expiry(self.signers, self.expiries)
 
     @property
     def name(self) -> str:
@@ -47,3 +53,9 @@ def card_bytes(card: Json) -> bytes:
     data = canonical(card)
     check_size(len(data), CARD_BYTES, "the card")
     return data
+
+
+def last_expiry(signers: Iterable[str], expiries: Mapping[str, float]) -> float | None:
+    """When the last of these signatures expires, in Unix time, if each of them does."""
+    last = max((expiries.get(signer, math.inf) for signer in signers), default=math.inf)
+    return None if last == math.inf else last

@@ -28,8 +28,11 @@ class _Valid(NamedTuple):
     size: int  # of what is covered, in bytes
 
 
-def verify_card(document: Any, keys: Iterable[PublicKey], *, now: float) -> Card:
-    """At least one signature must be by one of `keys`. A key or URL in the card is never used."""
+def verify_card(document: Any, keys: Iterable[PublicKey], *, now: float | None) -> Card:
+    """At least one signature must be by one of `keys`. A key or URL in the card is never used.
+
+    With `now=None`, it does not matter when a signature is valid.
+    """
     body = without_signatures(document)
     data = card_bytes(body)
     members = signature_members(document)
@@ -69,7 +72,9 @@ def read_card(document: Any, *, fingerprint: str | None = None) -> Card:
 
 
 class _Check:
-    def __init__(self, body: Json, data: bytes, keys: dict[str, PublicKey], now: float) -> None:
+    def __init__(
+        self, body: Json, data: bytes, keys: dict[str, PublicKey], now: float | None
+    ) -> None:
         self.body, self.fingerprint = body, sha256(data)
         self.altered = False
         self._data, self._keys, self._now = data, keys, now
@@ -77,6 +82,8 @@ class _Check:
 
     def signature(self, signature: Signature) -> _Valid:
         valid = self._foreign(signature) if signature.fingerprint is None else self._own(signature)
+        if self._now is None:
+            return valid
         if signature.expires_at <= self._now:
             expired = datetime.fromtimestamp(signature.expires_at, UTC)
             raise VerificationError(f"expired at {expired:%Y-%m-%d %H:%M:%S} UTC")
@@ -128,13 +135,12 @@ def _card(valid: list[_Valid], check: _Check) -> Card:
         rival = longest.get(key.id)
         if form is covered and (rival is None or signature.expires_at > rival.expires_at):
             longest[key.id] = signature
-    expires_at = max(signature.expires_at for signature in longest.values())
     return Card(
         document=covered | {"signatures": [signature.member for signature in longest.values()]},
         content=content,
         fingerprint=fingerprint,
         signers=tuple(longest),
-        expires_at=None if expires_at == math.inf else expires_at,
+        expiries={id: s.expires_at for id, s in longest.items() if s.expires_at != math.inf},
         uncovered=() if covered is check.body else _uncovered(check.body, content),
     )
 
