@@ -61,6 +61,7 @@ class NatsBus:
         self._tls = _tls_from_env()
         self._inbox = f"pinfold.{tenant}.inbox" if tenant else "_INBOX"
         self._client = Client()
+        self._closing = False
         self._connection_made = Signal()
         self._problems: dict[str, None] = {}  # since the last connection, each logged once
 
@@ -69,6 +70,7 @@ class NatsBus:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._closing = True  # while it connects, the library can swallow a cancellation
         await cancel_all([self._keeper])
 
     @property
@@ -141,6 +143,8 @@ class NatsBus:
             finally:
                 with suppress(*_FAILURES):
                     await asyncio.wait_for(client.close(), TIMEOUT)
+            if self._closing:
+                return
             await asyncio.sleep(RETRY_PAUSE)
 
     async def _hold_connection(self, client: Client, server: _Server) -> None:
@@ -163,9 +167,10 @@ class NatsBus:
         self._connection_made.notify()
         log.info("connected to NATS", server=server.address)
         # Polled, because the library tells of a loss only once a frozen server has said goodbye.
-        while client.is_connected:  # noqa: ASYNC110
+        while client.is_connected and not self._closing:  # noqa: ASYNC110
             await asyncio.sleep(RETRY_PAUSE)
-        log.warning("lost the connection to NATS", server=server.address)
+        if not self._closing:
+            log.warning("lost the connection to NATS", server=server.address)
 
     async def _report(self, error: Exception) -> None:
         cause = _describe(error)

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from pinfold.cli.app import main
@@ -40,3 +42,14 @@ def test_a_bad_probe_interval_is_refused(interval, monkeypatch, capsys):
     monkeypatch.setenv("PINFOLD_PROBE_INTERVAL", interval)
     assert main(["reconcile"]) == 1
     assert "the probe interval must be a time above zero" in capsys.readouterr().err
+
+
+def test_a_port_that_is_taken_ends_it_even_while_it_connects_to_nats(nats_url, tmp_path):
+    env = {
+        "PINFOLD_DATABASE_URL": f"sqlite:///{tmp_path / 'db'}",
+        "PINFOLD_KEY_DIR": str(tmp_path),
+        "PINFOLD_NATS_URL": nats_url,
+    }
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ended = run_pinfold("reconcile", "--port", taken.getsockname()[1], env=env, check=False)
+    assert (ended.returncode, "in use" in ended.stderr) == (1, True)
