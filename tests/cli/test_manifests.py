@@ -146,6 +146,28 @@ def test_a_registrys_page_gives_the_highest_version_of_each_remote_server():
     ]
 
 
+def test_a_page_gives_neither_a_deleted_version_nor_a_pre_release():
+    listed = [
+        {"server": server(version=v, url=f"https://a.example/{v}")} for v in ("1", "2", "3.0.0-rc1")
+    ]
+    listed[1]["_meta"] = {"io.modelcontextprotocol.registry/official": {"status": "deleted"}}
+    [route] = read({"page.json": {"servers": listed}})
+    assert route.body["upstream"] == "https://a.example/1"
+
+
+def test_what_a_route_does_not_take_from_a_server_json_is_named():
+    token = {
+        "name": "Authorization",
+        "value": "Bearer {t}",
+        "variables": {"t": {"isRequired": True}},
+    }
+    headers = [token, {"name": "X-Readonly", "value": "true"}]
+    Path("server.json").write_text(json.dumps(server(headers=headers)))
+    found = Manifests([Path("server.json")], Imports(variables={"typo": "x"}))
+    assert found.resources[0].body["auth"]["type"] == "bearer"
+    assert [note.split()[-1] for note in found.notes] == ["{typo}", "X-Readonly"]
+
+
 @pytest.mark.parametrize(
     ("remote", "cause"),
     [

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from pinfold.cli.files import name_of, read_document, read_input
 from pinfold.cli.key_files import read_public_key
-from pinfold.cli.server_json import Server, find_servers, to_route
+from pinfold.cli.server_json import Server, find_servers, oversights, to_route
 from pinfold.errors import InvalidInputError, LimitError
 from pinfold.formats.api import DeclaredKey, PeerSubmission, Resource, RouteSubmission
 from pinfold.formats.canonical import Json, structure
@@ -124,6 +124,8 @@ class Manifests:
             if len(servers) != 1:
                 raise InvalidInputError(f"{file} is not the server.json of one server")
             body = to_route(servers[0], variables, body)
+            _checked(body, RouteSubmission, "the route")
+            self.notes += oversights(servers[0], variables, body)
         if body.get("agent"):
             body.setdefault("protocol", "a2a")
         if "PRIVATE KEY" in (_checked(body, RouteSubmission, "the route").ca or ""):
@@ -139,7 +141,10 @@ class Manifests:
                 continue
             with self._at(name_of(file)):
                 route = self._route(to_route(server, imports.variables, given), file.parent)
-                self._add("route", route, name_of(file))
+                self.notes += oversights(
+                    server, imports.variables if len(usable) == 1 else (), route
+                )
+                self._add("route", route, name_of(file) + f", {server.name}" * (len(usable) > 1))
                 self.imported += 1
 
     def _public_key(self, written: Any, folder: Path) -> Json:

@@ -1,14 +1,14 @@
 """The MCP Registry's server.json as a route's name, upstream and sign-in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from pinfold.errors import InvalidInputError
 from pinfold.formats.canonical import Json, structure
-from pinfold.formats.versions import version_key
+from pinfold.formats.versions import is_prerelease, version_key
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _URL_PART = re.compile(r"[\w.~:/-]+", re.ASCII)
@@ -21,6 +21,11 @@ class _Input(Struct, rename="camel"):
     choices: list[str] | None = None
     is_required: bool = False
     is_secret: bool = False
+    variables: "dict[str, _Input] | None" = None
+
+    @property
+    def is_needed(self) -> bool:
+        return self.is_required or any(each.is_required for each in (self.variables or {}).values())
 
 
 class _Remote(Struct):
@@ -42,7 +47,7 @@ class Server(Struct):
 
 
 def find_servers(document: Any) -> list[Server]:
-    """The highest version of each server in a server.json, a list of them or a registry's page."""
+    """The highest release of each server in a server.json, a list of them or a registry's page."""
     match document:
         case {"data": {"servers": list(listed)}} | {"servers": list(listed)} | list(listed):
             pass
@@ -51,8 +56,11 @@ def find_servers(document: Any) -> list[Server]:
     items = [item.get("server", item) if _is_bare(item) else item for item in listed]
     if not all(map(_is_server, items)):
         return []
-    servers = [structure(item, Server, "the server.json") for item in items]
-    servers.sort(key=lambda server: version_key(server.version))
+    kept = [item for item, entry in zip(items, listed, strict=True) if not _is_deleted(entry)]
+    if items and not kept:
+        raise InvalidInputError("the registry marks every server here as deleted")
+    servers = [structure(item, Server, "the server.json") for item in kept]
+    servers.sort(key=lambda each: (not is_prerelease(each.version), version_key(each.version)))
     return list({server.name: server for server in servers}.values())
 
 
@@ -73,6 +81,25 @@ def to_route(server: Server, variables: Mapping[str, str], given: Json) -> Json:
     if "auth" not in route:
         route["auth"] = _auth(remote, route["name"])
     return route
+
+
+def oversights(server: Server, variables: Iterable[str], route: Json) -> Iterator[str]:
+    """What the file or the user gave, and the route does not use."""
+    if (remote := server.remote) is None:
+        return
+    for name in sorted(set(variables).difference(_PLACEHOLDER.findall(remote.url))):
+        yield f"the URL of {server.name} has no variable {{{name}}}"
+    sent = (route["auth"] or {}).get("header", "authorization" if route["auth"] else "").lower()
+    for header in remote.headers or ():
+        if (header.value or header.default) and header.name.lower() != sent:
+            yield f"the route to {server.name} will not send its header {header.name}"
+
+
+def _is_deleted(entry: Json) -> bool:
+    match entry:
+        case {"_meta": {"io.modelcontextprotocol.registry/official": {"status": "deleted"}}}:
+            return True
+    return False
 
 
 def _is_bare(item: Any) -> bool:
@@ -110,7 +137,7 @@ def _fill(remote: _Remote, variables: Mapping[str, str]) -> str:
 
 def _auth(remote: _Remote, secret: str) -> Json | None:
     """The secret takes the route's name. A value in the file is never copied."""
-    match [header for header in remote.headers or () if header.is_required]:
+    match [header for header in remote.headers or () if header.is_needed]:
         case []:
             return None
         case [header] if header.name.lower() == "authorization" and (
