@@ -377,3 +377,9 @@ async def test_a_folder_that_cannot_be_made_is_reported_and_stops_nothing(tenant
 def test_a_cache_that_lacks_members_is_refused_when_it_is_wired_in(tenant):
     with pytest.raises(InvalidInputError, match="commit, names, read, remember, revocations"):
         tenant.registry("https://registry.example", cache=object())
+
+
+def test_a_url_is_not_taken_for_a_folder():
+    with pytest.raises(InvalidInputError, match="RedisCache") as caught:
+        DiskCache("redis://:secret@127.0.0.1/0")
+    assert "secret" not in str(caught.value)

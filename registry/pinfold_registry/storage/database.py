@@ -127,6 +127,8 @@ def _outage_as_ours() -> Iterator[None]:
     except exc.TimeoutError:
         raise UnavailableError("the database is too busy") from None
     except exc.DBAPIError as error:
+        if "invalid connection option" in str(error.orig):
+            raise InvalidInputError(f"the database URL has an {str(error.orig).strip()}") from None
         if not (isinstance(error, exc.OperationalError) or error.connection_invalidated):
             raise
         cause = str(error.orig).partition("\n")[0]

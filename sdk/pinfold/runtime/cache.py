@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, unquote
 
+from pinfold.errors import InvalidInputError
 from pinfold.formats.limits import UPDATE_BYTES
 from pinfold.runtime.disk import append_durably, replace_file, sync_folder, write_atomically
 
@@ -55,6 +56,8 @@ class DiskCache:
 
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         chosen = directory or os.environ.get("PINFOLD_CACHE_DIR")
+        if "://" in str(chosen):  # which may hold a password, so it is not repeated
+            raise InvalidInputError("a cache is a folder, not a URL: for Redis, give a RedisCache")
         if not chosen:
             from platformdirs import user_cache_dir
 

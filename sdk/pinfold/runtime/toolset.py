@@ -234,6 +234,8 @@ async def _token(credential: Credential, timeout: float) -> tuple[str, float]:
             raise ToolCallError("the credential did not come in time", retryable=True) from None
         timeout -= clock() - started
     # A user without a token must never get the agent's own rights instead.
+    if not token:
+        raise TokenRefusedError("the credential gave no token for this call")
     if not isinstance(token, str) or not _BEARER_TOKEN.fullmatch(token):
         raise TokenRefusedError("the credential is not a token: give it bare, without 'Bearer'")
     return token, timeout

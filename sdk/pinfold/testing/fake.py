@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import msgspec
 
 from pinfold.errors import ConflictError, NotFoundError, PinExpiredError, ToolCallError
-from pinfold.formats.canonical import Json
+from pinfold.formats.canonical import Json, structure
 from pinfold.formats.entries import RouteSpec, Tool
 from pinfold.formats.keys import generate_key
-from pinfold.formats.names import Ref
+from pinfold.formats.names import Ref, Slug
 from pinfold.formats.records import CardRecord, RouteRecord
 from pinfold.formats.snapshot import Snapshot, Update
 from pinfold.formats.tools import check_definition
@@ -86,7 +86,7 @@ class _Channel:
         value = await value if inspect.isawaitable(value) else value
         if isinstance(value, str):
             return {"content": [{"type": "text", "text": value}]}
-        return {"structuredContent": value}
+        return {"structuredContent": msgspec.json.decode(msgspec.json.encode(value))}
 
 
 class _Pin(Pin):
@@ -151,6 +151,7 @@ class FakeRegistry(Registry):
         `tools` are MCP definitions. A handler takes its tool's arguments by name, and returns
         text or structured content; one without a definition is a tool that takes anything.
         """
+        structure(name, Slug, "the route's name")
         definitions = {
             tool: {"name": tool, "inputSchema": {"type": "object"}} for tool in handlers or {}
         }
