@@ -16,8 +16,9 @@ async def recover(
 ) -> None:
     """Resume signing after the database was restored from a backup.
 
-    It takes back the revocations, withdrawals, version numbers and runtime and gateway tokens
-    that the gateways and NATS (PINFOLD_NATS_URL) still hold, and lists what else was lost.
+    It takes back the revocations, withdrawals, version numbers, policy, publisher keys, gateways
+    and runtime tokens that the gateways and NATS (PINFOLD_NATS_URL) still hold, and lists what
+    else was lost.
 
     Example:
         pinfold recover --root-key root.pem
@@ -32,12 +33,21 @@ async def recover(
 
     configure_logs("error")
     with open_store() as store:
-        root, reports = await salvage(store, root_key, gateway, skip_unreachable=skip_unreachable)
+        found = await salvage(store, root_key, gateway, skip_unreachable=skip_unreachable)
+    for source, why in found.skipped.items():
+        output.note(f"Went on without {source}: {why}")
+    if "NATS" not in (*found.asked, *found.skipped):
+        output.note(
+            "PINFOLD_NATS_URL is not set, so NATS was not asked. If you use it, set that and run "
+            "this again before you start a registry: it may hold revocations that no gateway has."
+        )
     if json:
-        output.print_json({"epoch": root.epoch, "tenants": reports})
+        output.print_json(found)
         return
-    output.line(f"Signing again, in epoch {root.epoch}.")
-    for report in reports:
+    output.line(
+        f"Signing again, in epoch {found.epoch}. Asked: {', '.join(found.asked) or 'nobody'}."
+    )
+    for report in found.tenants:
         for title, items in (("taken back", report.taken_back), ("lost", report.lost)):
             if items:
                 output.heading(f"{report.tenant}: {title}")
@@ -45,5 +55,6 @@ async def recover(
                     output.line(f"  {item}")
     output.note(
         "Submit and approve again what is listed as lost. What no gateway sees is lost unlisted: "
-        "pending entries, audit records, and the tokens of people made since the backup."
+        "pending entries, audit records, the retirement of keys, and the tenants and the tokens of "
+        "people that were made since the backup."
     )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from pinfold.errors import UnavailableError, VerificationError
@@ -22,15 +23,22 @@ from pinfold_registry.access.tenants import tenant_names
 from pinfold_registry.snapshots.evidence import Evidence, longest_chain
 from pinfold_registry.snapshots.keyring import read_key
 from pinfold_registry.snapshots.recovery import Recovered, recover_database
-from pinfold_registry.snapshots.roots import existing_roots
+from pinfold_registry.snapshots.roots import current_root_key, existing_roots
 from pinfold_registry.storage.store import Store
 
 GATEWAY_SECONDS = 120
 
 
+class Salvaged(Struct):
+    epoch: int
+    tenants: list[Recovered]
+    asked: list[str]
+    skipped: dict[str, str]  # and why
+
+
 async def salvage(
     store: Store, root_key_file: Path, other_gateways: Sequence[str], *, skip_unreachable: bool
-) -> tuple[Root, list[Recovered]]:
+) -> Salvaged:
     root_key = await asyncio.to_thread(read_key, root_key_file)
     roots = await store.read(existing_roots)
     chains = [roots, await asyncio.to_thread(store.keyring.saved_roots, roots[0])]
@@ -52,10 +60,17 @@ async def salvage(
     # A gateway from the command line is asked for every tenant, and belongs to one.
     failures = {url: why for url, why in failures.items() if url not in answered}
     events: dict[str, list[Update]] = {}
-    try:
-        events = await _events(list(gateways))
-    except UnavailableError as error:
-        failures["NATS"] = str(error)
+    if nats_url := nats_url_from_env():
+        try:
+            events = await _events(nats_url, list(gateways))
+            answered.add("NATS")
+        except UnavailableError as error:
+            failures["NATS"] = str(error)
+
+    chains += [snapshot.roots for evidence in found.values() for snapshot in evidence.snapshots]
+    roots = longest_chain(chains + [event.roots for each in events.values() for event in each])
+    # First, since the gateways refuse a wrong key too.
+    await asyncio.to_thread(current_root_key, roots, root_key_file)
     if failures and not skip_unreachable:
         causes = "".join(f"\n  {source}: {why}" for source, why in failures.items())
         raise UnavailableError(
@@ -63,11 +78,10 @@ async def salvage(
             f"Bring them back, or add --skip-unreachable:{causes}"
         )
 
-    chains += [snapshot.roots for evidence in found.values() for snapshot in evidence.snapshots]
-    roots = longest_chain(chains + [event.roots for each in events.values() for event in each])
     for tenant, updates in events.items():
         _add_events(found[tenant], tenant, updates, roots)
-    return await asyncio.to_thread(recover_database, store, root_key_file, roots, found)
+    root, reports = await asyncio.to_thread(recover_database, store, root_key_file, roots, found)
+    return Salvaged(root.epoch, reports, sorted(answered), failures)
 
 
 async def _ask(url: str, token: str, trust_root: str, tenant: str) -> Snapshot:
@@ -86,14 +100,13 @@ async def _ask(url: str, token: str, trust_root: str, tenant: str) -> Snapshot:
             return follower.snapshot
 
 
-async def _events(tenants: list[str]) -> dict[str, list[Update]]:
+async def _events(nats_url: str, tenants: list[str]) -> dict[str, list[Update]]:
     events: dict[str, list[Update]] = {tenant: [] for tenant in tenants}
-    if url := nats_url_from_env():
-        async with NatsBus(url) as bus:
-            for tenant in tenants:
-                for data in await bus.history(tenant):
-                    with suppress(VerificationError):
-                        events[tenant].append(Update.parse(data))
+    async with NatsBus(nats_url) as bus:
+        for tenant in tenants:
+            for data in await bus.history(tenant):
+                with suppress(VerificationError):
+                    events[tenant].append(Update.parse(data))
     return events
 
 

@@ -116,7 +116,11 @@ async def test_nats_alone_brings_back_revocations_from_after_a_key_rotation(clus
 
     refused = recover(cluster, check=False)
     assert (refused.returncode, cluster.gateway_url in refused.stderr) == (1, True)
-    recover(cluster, "--skip-unreachable")
+    cluster.operate("keygen", "--out", "other.pem", "--alg", "EdDSA")
+    wrong = cluster.operate("recover", "--root-key", "other.pem", check=False)
+    assert "is not the root key" in wrong.stderr
+    outcome = json.loads(recover(cluster, "--skip-unreachable").stdout)
+    assert (outcome["asked"], list(outcome["skipped"])) == (["NATS"], [cluster.gateway_url])
     cluster.heal()
 
     [entry] = cluster.api.items("/v1/agents", Entry)

@@ -138,14 +138,36 @@ def test_tokens_and_gateways_are_as_they_last_were(restore, tenant):
     assert [caller.get("/v1/identity")["role"] for caller in added] == ["gateway", "runtime"]
 
 
-def test_a_gateway_that_needs_a_lost_policy_can_be_added_again(restore, tenant):
+def test_the_policy_keys_and_gateways_are_as_they_last_were(restore, tenant):
+    tenant.set_policy(networks=["192.168.0.0/16"], anonymous_catalogue=True)
+    tenant.new_gateway("main")
     restore.back_up()
-    gateway = {"name": "inner", "url": "http://10.0.0.1"}
+    tenant.set_policy(networks=["10.0.0.0/8"], anonymous_catalogue=False, approvals=2)
+    tenant.admin.post("/v1/gateways", {"name": "inner", "url": "http://10.0.0.1"})
+    narrowed = {"name": "main", "url": "https://eu.example.com", "selector": {"region": "eu"}}
+    tenant.admin.call("PUT", "/v1/gateways/main", narrowed)
+    tenant.admin.post("/v1/keys", {"jwk": tenant.key.public_key.jwk, "names": ["only-this"]})
+    views = {name: view.hash for name, view in tenant.snapshot().views.items()}
+    assert restore().lost == []
+    assert {name: view.hash for name, view in tenant.snapshot().views.items()} == views
+    assert tenant.admin.get("/v1/policy")["approvals"] == 2
+
+
+def test_a_policy_that_was_set_after_the_restore_stays(restore, tenant):
+    restore.back_up()
     tenant.set_policy(networks=["10.0.0.0/8"])
-    tenant.admin.post("/v1/gateways", gateway)
-    assert restore().lost == ["a change of policy", "the gateway inner"]
-    tenant.set_policy(networks=["10.0.0.0/8"])
-    tenant.admin.post("/v1/gateways", gateway)
+    tenant.set_policy(approvals=2)
+    restore.restore()
+    tenant.set_policy(approvals=3)
+    assert restore.recover().lost == ["a change of policy"]
+    assert tenant.admin.get("/v1/policy")["approvals"] == 3
+
+
+def test_a_revoked_version_that_was_lost_cannot_return_with_other_content(restore, tenant):
+    restore.back_up()
+    tenant.approver.decide("revoke", tenant.approve(tenant.publish()))
+    restore()
+    tenant.publisher.refused("/v1/agents", tenant.card(description="Other."), status=410)
 
 
 def test_an_agent_stays_tied_to_a_route_that_was_lost(restore, tenant):
@@ -166,3 +188,15 @@ def test_an_event_that_does_not_give_its_signed_hash_grants_nothing(restore, ten
     del restore.evidence.events[-2]
     assert restore.recover().lost == ["the token planner"]
     planner.get("/v1/identity", status=401)
+
+
+@pytest.mark.parametrize("restore", ["events"], indirect=True)
+def test_a_lost_key_stays_revoked_when_only_its_adding_is_proven(restore, tenant):
+    restore.back_up()
+    key = tenant.new_key().public_key
+    tenant.new_token("planner", "runtime")
+    tenant.admin.post(f"/v1/keys/{key.id}/revoke")
+    restore.restore()
+    del restore.evidence.events[-2]
+    restore.recover()
+    assert f"key/{key.id}@" not in tenant.served("runtime")

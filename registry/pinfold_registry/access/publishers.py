@@ -7,7 +7,7 @@ from pinfold.errors import ConflictError, NotFoundError, RevokedError
 from pinfold.formats.api import KeyRevoked, KeySubmission, Page, PublisherKey
 from pinfold.formats.keys import PublicKey
 from pinfold.formats.names import permits
-from pinfold.formats.records import KeyRecord, Revocation, publisher_key, revocation_key
+from pinfold.formats.records import KeyRecord, Revocation, publisher_key, revocation_subject
 from pinfold_registry.entries.decide import record_decision
 from pinfold_registry.entries.ledger import Ledger, open_ledger
 from pinfold_registry.entries.lifecycle import Verdict, Version, move
@@ -16,7 +16,7 @@ from pinfold_registry.storage.audit import Act
 from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.database import shaped
 from pinfold_registry.storage.paging import Paging
-from pinfold_registry.storage.records import live_keys
+from pinfold_registry.storage.records import live_bodies
 from pinfold_registry.storage.tables import entries, publisher_keys
 
 _TRUSTED = (
@@ -44,7 +44,9 @@ def find_key(commit: Commit, key_id: str) -> PublisherKey | None:
 def add_key(ledger: Ledger, submission: KeySubmission) -> PublisherKey:
     """Trust a key, or change the names that it is trusted for."""
     commit, key = ledger.commit, PublicKey.from_jwk(submission.jwk)
-    if live_keys(commit.connection, commit.tenant, "gateway", [revocation_key("key", key.id)]):
+    if live_bodies(
+        commit.connection, commit.tenant, "gateway", {revocation_subject("key", key.id)}
+    ):
         raise RevokedError(f"the key {key.id} is revoked, which is final")
     names = list(submission.names)
     known = find_key(commit, key.id)

@@ -15,7 +15,7 @@ from pinfold.formats.cards import Card, merge_signatures, read_card, verify_card
 from pinfold.formats.entries import RouteSpec, entry_digest
 from pinfold.formats.keys import PublicKey
 from pinfold.formats.names import Kind, permits
-from pinfold.formats.records import revocation_key
+from pinfold.formats.records import Revocation, revocation_subject
 from pinfold_registry.access.publishers import trusted_keys
 from pinfold_registry.access.roles import check_name
 from pinfold_registry.entries.drafts import Draft, card_words
@@ -24,7 +24,7 @@ from pinfold_registry.entries.lifecycle import Family, Verdict, Version, family_
 from pinfold_registry.outbound.addresses import check_endpoint, check_route
 from pinfold_registry.storage.audit import Act
 from pinfold_registry.storage.commit import system
-from pinfold_registry.storage.records import live_keys
+from pinfold_registry.storage.records import live_bodies
 
 Outcome = Literal["submit", "update", "unchanged"]
 
@@ -83,17 +83,19 @@ def card_digest(card: Card) -> str:
     return entry_digest("agent", card.name, card.version, card.fingerprint)
 
 
-def lost_revocations(ledger: Ledger, cards: list[Card]) -> set[str]:
-    """The digests among these that are revoked, though a restore may have lost their entries."""
-    if ledger.commit.head and ledger.commit.head.epoch == 1:  # it was never recovered
+def lost_revocations(ledger: Ledger, cards: list[Card]) -> set[tuple[str, str]]:
+    """The revoked versions of these names, whose entries a restore may have lost."""
+    commit = ledger.commit
+    if commit.head and commit.head.epoch == 1:  # it was never recovered
         return set()
-    keys = [revocation_key("agent", card.name, card_digest(card)) for card in cards]
-    found = live_keys(ledger.commit.connection, ledger.commit.tenant, "gateway", keys)
-    return {key.rpartition("@")[2] for key in found}
+    subjects = {revocation_subject("agent", card.name) for card in cards}
+    bodies = live_bodies(commit.connection, commit.tenant, "gateway", subjects)
+    found = (msgspec.json.decode(body, type=Revocation) for body in bodies)
+    return {(revocation.name, revocation.version) for revocation in found}
 
 
 def submit_card(
-    ledger: Ledger, card: Card, publishers: Publishers, revoked: set[str]
+    ledger: Ledger, card: Card, publishers: Publishers, revoked: set[tuple[str, str]]
 ) -> tuple[Version, Outcome]:
     commit, digest = ledger.commit, card_digest(card)
     key, family = _family(ledger, "agent", card.name)
@@ -103,7 +105,7 @@ def submit_card(
                 f"{known.ref} exists with other content: give the card a new version"
             )
         return known, _add_signatures(ledger, known, card, publishers)
-    if digest in revoked:
+    if (card.name, card.version) in revoked:
         raise RevokedError(f"agent/{card.name}@{card.version} is revoked, which is final")
     if publishers.retired.issuperset(card.signers):
         raise VerificationError("only a retired key signs this card: sign it with a current one")

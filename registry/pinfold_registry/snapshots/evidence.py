@@ -108,7 +108,8 @@ def missing_from(ours: Views, theirs: Views) -> set[str]:
             else:
                 lacks = mine is None or mine.hash != record.hash
             if lacks and (words := describe(record)):
-                missing.add(words)
+                is_resigned = mine and record.key.startswith(CARDS)
+                missing.add(f"a new signature of {words}" if is_resigned else words)
     return missing
 
 

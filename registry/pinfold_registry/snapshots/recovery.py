@@ -1,7 +1,6 @@
 """After a restore: take back what must not be forgotten, and start a new epoch."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,48 +8,41 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import delete, insert, select
 
-from pinfold.errors import PinfoldError
-from pinfold.formats.api import GatewayRequest
 from pinfold.formats.builder import next_root
 from pinfold.formats.envelope import Envelope
 from pinfold.formats.records import (
     CARRIERS,
-    GATEWAYS,
     ROUTES,
     STOPPED,
     BackendRecord,
-    CallerRecord,
     CarrierRecord,
-    GatewayRecord,
     Revocation,
     StopRecord,
     card_key,
     carrier_key,
-    gateway_key,
-    read,
     readable,
-    revocation_key,
     route_key,
     stop_key,
 )
 from pinfold.formats.snapshot import Root
-from pinfold.formats.views import Record, subject_of
-from pinfold_registry.access.gateways import TOKEN_PREFIX, remove_gateway, set_gateway
 from pinfold_registry.access.publishers import find_key, revoke_key
-from pinfold_registry.access.tokens import add_token, live_hash, revoke_hash
+from pinfold_registry.access.tokens import revoke_hash
 from pinfold_registry.entries.decide import record_decision
 from pinfold_registry.entries.ledger import open_ledger
 from pinfold_registry.entries.lifecycle import Cause, Verdict, family_of, move
-from pinfold_registry.outbound.addresses import check_endpoint
 from pinfold_registry.snapshots.evidence import (
     Counted,
     Evidence,
     LostHistory,
     Views,
-    describe,
     missing_from,
 )
 from pinfold_registry.snapshots.history import is_foreign, read_views
+from pinfold_registry.snapshots.recovered_access import (
+    readmit,
+    remove_gateways_again,
+    take_back_settings,
+)
 from pinfold_registry.snapshots.roots import (
     add_roots,
     current_root_key,
@@ -60,7 +52,7 @@ from pinfold_registry.snapshots.roots import (
 from pinfold_registry.storage.audit import Act
 from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.store import Store
-from pinfold_registry.storage.tables import audit, entries, spent_versions, tokens
+from pinfold_registry.storage.tables import audit, entries, spent_versions
 
 REASON = "decided before the database was restored"
 
@@ -97,8 +89,10 @@ def _recover(commit: Commit, evidence: Evidence) -> Recovered:
     report.lost += _reject_reused_numbers(commit, numbers)
     if lost := evidence.replay(ours, partial(is_foreign, commit.connection)):
         report.taken_back += _withdraw_again(commit, ours, lost)
-        report.taken_back += _readmit(commit, lost.proven, {r.key for r in revocations})
-        report.taken_back += _remove_gateways_again(commit, ours, lost.views)
+        revoked = {revocation.key for revocation in revocations}
+        report.taken_back += take_back_settings(commit, ours, lost, revoked)
+        report.taken_back += readmit(commit, lost.proven, revoked)
+        report.taken_back += remove_gateways_again(commit, ours, lost.views)
         _keep_carriers(commit, lost.views)
         _keep_stops(commit, lost.views)
         report.lost += sorted(missing_from(ours, lost.views) - set(report.taken_back))
@@ -189,41 +183,6 @@ def _withdraw_again(commit: Commit, ours: Views, lost: LostHistory) -> Iterator[
 
 def _backend(views: Views, key: str) -> BackendRecord | None:
     return next(readable(filter(None, [views["gateway"].get(key)]), BackendRecord), None)
-
-
-def _readmit(commit: Commit, proven: Views, revoked: set[str]) -> Iterator[str]:
-    """Tokens of agents and gateways: a signed view has their hashes, so they need no new ones."""
-    known = set(commit.connection.scalars(select(tokens.c.hash).filter_by(tenant=commit.tenant)))
-    admitters = {"caller": _admit_caller, "gateway-token": _admit_gateway}
-    for record in proven["gateway"]:
-        kind, _, digest = subject_of(record.key).partition("/")
-        is_new = digest not in known and revocation_key("token", digest) not in revoked
-        if kind in admitters and is_new:
-            with suppress(PinfoldError):  # then it is listed as lost
-                admitters[kind](commit, digest, record)
-                yield str(describe(record))
-
-
-def _admit_caller(commit: Commit, digest: str, record: Record) -> None:
-    was = read(record, CallerRecord)
-    scopes, names, until = was.scopes, was.names, was.expires_at
-    add_token(commit, digest, was.name, "runtime", scopes=scopes, names=names, expires_at=until)
-
-
-def _admit_gateway(commit: Commit, digest: str, record: Record) -> None:
-    gateway = read(record, GatewayRecord)
-    check_endpoint(gateway.url, commit.policy)  # first, so that a refusal leaves no token behind
-    add_token(commit, digest, TOKEN_PREFIX + gateway.name, "gateway")
-    set_gateway(commit, GatewayRequest(gateway.name, gateway.url, gateway.selector))
-
-
-def _remove_gateways_again(commit: Commit, ours: Views, theirs: Views) -> Iterator[str]:
-    """Or agents would send their calls, and their tokens, to an address that was given up."""
-    for gateway in readable(ours["runtime"].group(GATEWAYS), GatewayRecord):
-        is_gone = not theirs["runtime"].get(gateway_key(gateway.name))
-        if is_gone and not live_hash(commit, TOKEN_PREFIX + gateway.name):
-            remove_gateway(commit, gateway.name)
-            yield f"the removal of the gateway {gateway.name}"
 
 
 def _keep_carriers(commit: Commit, theirs: Views) -> None:

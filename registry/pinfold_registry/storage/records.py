@@ -11,20 +11,23 @@ from pinfold.formats.views import (
     by_shard,
     record_hash,
     shard_hash,
+    shard_of,
+    subject_of,
     view_hash,
 )
-from pinfold_registry.storage.database import chunks
 from pinfold_registry.storage.tables import records, views
 
 ViewChanges = dict[str, dict[str, bytes | None]]
 Shards = dict[tuple[str, int], dict[str, bytes]]  # by view and index: each key's record hash
 
 # Built once: making a statement costs more than running it.
-_IN_VIEW = (records.c.tenant == bindparam("owner"), records.c.view == bindparam("name"))
-_LIVE = (*_IN_VIEW, records.c.until.is_(None))
-# Not `_LIVE`, which would draw the planner from the primary key to the index by shard.
-_OF_KEYS = select(records.c.key, records.c.until).where(
-    *_IN_VIEW, records.c.key.in_(bindparam("keys", expanding=True))
+_LIVE = (
+    records.c.tenant == bindparam("owner"),
+    records.c.view == bindparam("name"),
+    records.c.until.is_(None),
+)
+_BODIES = select(records.c.key, records.c.body).where(
+    *_LIVE, records.c.shard.in_(bindparam("shards", expanding=True))
 )
 _IN_SHARDS = union_all(
     *(
@@ -114,15 +117,11 @@ def _rehash(
     return {view: view_hash([bytes(data)]) for view, data in hashes.items()}
 
 
-def live_keys(connection: Connection, tenant: str, view: str, keys: list[str]) -> set[str]:
-    """Those of the keys that the view holds now."""
-    where = {"owner": tenant, "name": view}
-    return {
-        key
-        for chunk in chunks(keys)
-        for key, until in connection.execute(_OF_KEYS, where | {"keys": chunk})
-        if until is None
-    }
+def live_bodies(connection: Connection, tenant: str, view: str, subjects: set[str]) -> list[bytes]:
+    """Of the records that the view now holds under those subjects."""
+    where = {"owner": tenant, "name": view, "shards": list(set(map(shard_of, subjects)))}
+    rows = connection.execute(_BODIES, where)
+    return [body for key, body in rows if subject_of(key) in subjects]
 
 
 def changes_between(connection: Connection, tenant: str, start: int, end: int) -> ViewChanges:
