@@ -154,6 +154,8 @@ def test_look_around_works_on_a_bounded_amount_of_text():
         "(a|b)" * 1000 + "c",
         "a(?:[ab]{50})?{40}c",
         "a[ab]{ 0002000}c",
+        "^[a-z]{1,2000}+$",
+        "(?x)a(?:[ab]{50}) {40}c",
     ],
 )
 def test_a_pattern_that_is_slow_for_each_character_gets_little_text(pattern):

@@ -22,6 +22,7 @@ BACKTRACKED_TEXT = 16 * KIB
 LINEAR = jsonschema_rs.RegexOptions(size_limit=8 * MIB)
 _BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=8 * MIB)
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
+_FREE_SPACING = re.compile(r"\(\?[a-zA-Z]*x")
 
 _CLASS = r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]|\."
 _TOKEN = re.compile(
@@ -30,7 +31,8 @@ _TOKEN = re.compile(
     | \{{(?P<times>[\d,\s]+)\}} | (?P<word>[\w /:@-]+) | .""",
     re.DOTALL | re.VERBOSE,
 )
-_FIRST_REPEAT = re.compile(rf"\A\^(?:{_CLASS})\{{[\d,]+\}}")  # is followed in one place only
+# A repeat of one class at the very start is followed in one place only.
+_FIRST_REPEAT = re.compile(rf"\A\^(?:{_CLASS})\{{[\d,]+\}}(?![*+?{{])")
 
 spent: ContextVar[int] = ContextVar("spent", default=0)
 
@@ -58,7 +60,8 @@ def breadth(pattern: str) -> int:
             # In a word, a second match can begin only where the first letter recurs.
             last = token["word"].count(token[0][0]) if token["word"] else 1
             groups[-1] += last
-    return max(sum(groups), STEPS // BACKTRACKED_TEXT * backtracks(pattern))
+    is_opaque = backtracks(pattern) or _FREE_SPACING.search(pattern) is not None
+    return max(sum(groups), STEPS // BACKTRACKED_TEXT * is_opaque)
 
 
 class Metered:
