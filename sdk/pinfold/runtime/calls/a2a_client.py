@@ -1,6 +1,6 @@
 """The official A2A client, held to a pin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,8 +18,8 @@ HTTP_BINDINGS = ["JSONRPC", "HTTP+JSON"]  # those that a gateway carries
 CARD_PATH = "/.well-known/agent-card.json"
 TIMEOUT = 300.0  # httpx's own five seconds are too few for an agent that thinks
 
-# By the route's digest, which fixes its upstream. The gateway can tell only while it has a card.
-_carried: dict[str, set[str]] = {}
+# For each route and card, since the gateway can tell only while it has an approved card.
+_carried: dict[Hashable, set[str]] = {}
 
 
 async def connect(
@@ -36,8 +36,10 @@ async def connect(
         bindings = [binding for binding in bindings if binding in HTTP_BINDINGS]
         urls = {i.url for i in card.supported_interfaces if i.protocol_binding in HTTP_BINDINGS}
         if len(urls) > 1:
-            carried = _carried.get(route.digest) or await _ask_gateway(route, admit(), config)
-            _carried[route.digest] = carried
+            key = (route.digest, card.version, frozenset(urls))
+            carried = _carried[key] = _carried.get(key) or await _ask_gateway(
+                route, admit(), config
+            )
             bindings = [binding for binding in bindings if binding in carried] or bindings
         for interface in card.supported_interfaces:
             interface.url = route.url
