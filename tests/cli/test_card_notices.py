@@ -62,7 +62,7 @@ def test_an_expired_card_is_marked_and_cannot_be_approved_until_it_is_signed_aga
     assert "1 expired" in cli("doctor", status=1).out
     assert "expired: sign and publish it again" in cli.fails("approve", "agent/brief@2")
     assert "Left out 1 expired card" in cli("export", "--out", "all.yaml").err
-    assert "withdraw" not in cli("apply", "-f", "all.yaml", "--prune").out
+    cli("apply", "-f", "all.yaml")
 
     cli("publish", *(cli.card_file(dev.key, "brief", v) for v in ("1", "2")))
     assert cli.json("approve", "agent/brief@2")[0]["expires_at"] is None

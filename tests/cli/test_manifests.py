@@ -159,7 +159,7 @@ def test_what_a_route_does_not_take_from_a_server_json_is_named():
     token = {
         "name": "Authorization",
         "value": "Bearer {t}",
-        "variables": {"t": {"isRequired": True}},
+        "isRequired": True,
     }
     headers = [token, {"name": "X-Readonly", "value": "true"}]
     Path("server.json").write_text(json.dumps(server(headers=headers)))

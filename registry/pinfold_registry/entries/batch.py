@@ -190,12 +190,10 @@ def _prune(ledger: Ledger, declared: dict[str, Version]) -> list[Version]:
     mine = [] if actor.role == "admin" else [entries.c.submitted_by == actor.name]
     # While a name's successor waits for review, what is served now stays.
     waiting = {entry.family for entry in declared.values() if entry.state != "approved"}
-    # An export leaves these out, and they return when they are signed again.
-    unexpired = entries.c.expires_at.is_(None) | (entries.c.expires_at > commit.now)
     verdict = Verdict(actor.name, commit.now)
     gone = [
         move(entry, "withdrawn", verdict, "by hand")
-        for entry in ledger.load_where(entries.c.state == "approved", unexpired, *mine)
+        for entry in ledger.load_where(entries.c.state == "approved", *mine)
         if entry.digest not in declared
         and entry.family not in waiting
         and permits(actor.names, entry.name)

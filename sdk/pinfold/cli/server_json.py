@@ -21,11 +21,6 @@ class _Input(Struct, rename="camel"):
     choices: list[str] | None = None
     is_required: bool = False
     is_secret: bool = False
-    variables: "dict[str, _Input] | None" = None
-
-    @property
-    def is_needed(self) -> bool:
-        return self.is_required or any(each.is_required for each in (self.variables or {}).values())
 
 
 class _Remote(Struct):
@@ -137,7 +132,7 @@ def _fill(remote: _Remote, variables: Mapping[str, str]) -> str:
 
 def _auth(remote: _Remote, secret: str) -> Json | None:
     """The secret takes the route's name. A value in the file is never copied."""
-    match [header for header in remote.headers or () if header.is_needed]:
+    match [header for header in remote.headers or () if header.is_required]:
         case []:
             return None
         case [header] if header.name.lower() == "authorization" and (
