@@ -16,9 +16,9 @@ async def recover(
 ) -> None:
     """Resume signing after the database was restored from a backup.
 
-    It takes back the revocations, withdrawals, version numbers, policy, publisher keys, gateways
-    and runtime tokens that the gateways and NATS (PINFOLD_NATS_URL) still hold, and lists what
-    else was lost.
+    It takes back the revocations, withdrawals, narrowed permissions, version numbers, gateways and
+    runtime tokens that the gateways and NATS (PINFOLD_NATS_URL) still hold, and lists what else
+    was lost.
 
     Example:
         pinfold recover --root-key root.pem
@@ -38,8 +38,8 @@ async def recover(
         output.note(f"Went on without {source}: {why}")
     if "NATS" not in (*found.asked, *found.skipped):
         output.note(
-            "PINFOLD_NATS_URL is not set, so NATS was not asked. If you use it, set that and run "
-            "this again before you start a registry: it may hold revocations that no gateway has."
+            "PINFOLD_NATS_URL is not set, so NATS was not asked. If you use it, set that, restore "
+            "the backup and run this again: it may hold changes that no gateway has."
         )
     if json:
         output.print_json(found)

@@ -114,10 +114,13 @@ def _add_events(
     evidence: Evidence, tenant: str, events: list[Update], roots: tuple[Envelope, ...]
 ) -> None:
     keys = {key for root in roots for key in root.claims(Root).online_keys}
+    current = roots[-1].claims(Root).online_keys
     for event in (event for event in events if event.head.is_signed_by(*keys)):
         head = event.head.claims(Head)
         if head.tenant == tenant:
             evidence.events.append((head, event.deltas))
+            if not event.head.is_signed_by(*current):
+                evidence.doubted.add(head.id)
 
 
 def _gateway_urls(connection: Connection) -> dict[str, list[str]]:

@@ -129,3 +129,19 @@ async def test_nats_alone_brings_back_revocations_from_after_a_key_rotation(clus
         with pytest.raises((NotFoundError, RevokedError)):
             await fresh.resolve("signed")
     cluster.gateway.wait_for(cluster.status().revision)
+
+
+def test_an_event_that_a_retired_online_key_signed_grants_nothing(cluster):
+    back_up(cluster)
+    late = cluster.new_token("late", "runtime")
+    eventually(lambda: cluster.status().outbox == 0)
+    cluster.reconciler.stop()  # so that NATS has nothing under the next key
+    cluster.gateway.kill()
+    cluster.operate("root", "rotate", "--root-key", "acme/root.pem")
+    restore(cluster)
+
+    [report] = json.loads(recover(cluster, "--skip-unreachable").stdout)["tenants"]
+    assert "the token late" in report["lost"]
+    cluster.heal()
+    with pytest.raises(TokenRefusedError):
+        Client(cluster.registry.url, late["PINFOLD_TOKEN"]).get("/v1/identity", Identity)

@@ -138,29 +138,66 @@ def test_tokens_and_gateways_are_as_they_last_were(restore, tenant):
     assert [caller.get("/v1/identity")["role"] for caller in added] == ["gateway", "runtime"]
 
 
-def test_the_policy_keys_and_gateways_are_as_they_last_were(restore, tenant):
-    tenant.set_policy(networks=["192.168.0.0/16"], anonymous_catalogue=True)
+def test_the_policy_allows_only_what_the_backup_and_the_last_state_both_do(restore, tenant):
+    issuer = {"issuer": "https://id.example.com", "audience": "gateway"}
+    tenant.set_policy(
+        networks=["10.0.0.0/8", "192.168.1.0/24"],
+        dns_suffixes=["*.corp.example"],
+        caller_issuers=[issuer],
+    )
+    restore.back_up()
+    tenant.set_policy(
+        networks=["10.1.0.0/16", "192.168.0.0/16"],
+        dns_suffixes=["eu.corp.example"],
+        caller_issuers=[],
+        approvals=2,
+        auto_approve_cards=True,
+    )
+    lost = [f"a change of the policy's {name}" for name in ("networks", "auto_approve_cards")]
+    assert restore().lost == lost
+    policy = tenant.admin.get("/v1/policy")
+    assert sorted(policy["networks"]) == ["10.1.0.0/16", "192.168.1.0/24"]
+    assert (policy["dns_suffixes"], policy["caller_issuers"]) == (["eu.corp.example"], [])
+    assert (policy["approvals"], policy["auto_approve_cards"]) == (2, False)
+
+
+def test_a_key_is_narrowed_again_and_none_is_added(restore, tenant):
+    tenant.admin.post("/v1/keys", {"jwk": tenant.key.public_key.jwk, "names": ["*"]})
+    restore.back_up()
+    tenant.admin.post("/v1/keys", {"jwk": tenant.key.public_key.jwk, "names": ["trip-*"]})
+    added = tenant.new_key().public_key
+    assert restore().lost == [f"the publisher key {added.id}"]
+    assert [key["names"] for key in tenant.admin.get("/v1/keys")["items"]] == [["trip-*"]]
+
+
+def test_a_name_that_an_approved_card_needs_again_is_listed(restore, tenant):
+    tenant.admin.post("/v1/keys", {"jwk": tenant.key.public_key.jwk, "names": ["*"]})
+    tenant.approve(tenant.publish("pay"))
+    restore.back_up()
+    tenant.publish("pay", key=tenant.new_key())
+    tenant.admin.post("/v1/keys", {"jwk": tenant.key.public_key.jwk, "names": ["trip-*"]})
+    assert restore().lost[0].endswith("now *, and last trip-*")
+    assert tenant.states("pay") == {"1.0.0": "approved"}
+    assert tenant.admin.get("/v1/agents")["items"][0]["signers"] == [tenant.key.public_key.id]
+
+
+def test_a_gateway_has_its_last_address_and_selector(restore, tenant):
     tenant.new_gateway("main")
     restore.back_up()
-    tenant.set_policy(networks=["10.0.0.0/8"], anonymous_catalogue=False, approvals=2)
-    tenant.admin.post("/v1/gateways", {"name": "inner", "url": "http://10.0.0.1"})
-    narrowed = {"name": "main", "url": "https://eu.example.com", "selector": {"region": "eu"}}
-    tenant.admin.call("PUT", "/v1/gateways/main", narrowed)
-    tenant.admin.post("/v1/keys", {"jwk": tenant.key.public_key.jwk, "names": ["only-this"]})
-    views = {name: view.hash for name, view in tenant.snapshot().views.items()}
+    moved = {"name": "main", "url": "https://eu.example.com", "selector": {"region": "eu"}}
+    tenant.admin.call("PUT", "/v1/gateways/main", moved)
     assert restore().lost == []
-    assert {name: view.hash for name, view in tenant.snapshot().views.items()} == views
-    assert tenant.admin.get("/v1/policy")["approvals"] == 2
+    assert tenant.served("runtime")["gateway@main"] == moved
 
 
-def test_a_policy_that_was_set_after_the_restore_stays(restore, tenant):
+def test_a_gateway_that_needs_a_lost_policy_can_be_added_again(restore, tenant):
     restore.back_up()
+    gateway = {"name": "inner", "url": "http://10.0.0.1"}
     tenant.set_policy(networks=["10.0.0.0/8"])
-    tenant.set_policy(approvals=2)
-    restore.restore()
-    tenant.set_policy(approvals=3)
-    assert restore.recover().lost == ["a change of policy"]
-    assert tenant.admin.get("/v1/policy")["approvals"] == 3
+    tenant.admin.post("/v1/gateways", gateway)
+    assert restore().lost == ["a change of the policy's networks", "the gateway inner"]
+    tenant.set_policy(networks=["10.0.0.0/8"])
+    tenant.admin.post("/v1/gateways", gateway)
 
 
 def test_a_revoked_version_that_was_lost_cannot_return_with_other_content(restore, tenant):
@@ -188,15 +225,3 @@ def test_an_event_that_does_not_give_its_signed_hash_grants_nothing(restore, ten
     del restore.evidence.events[-2]
     assert restore.recover().lost == ["the token planner"]
     planner.get("/v1/identity", status=401)
-
-
-@pytest.mark.parametrize("restore", ["events"], indirect=True)
-def test_a_lost_key_stays_revoked_when_only_its_adding_is_proven(restore, tenant):
-    restore.back_up()
-    key = tenant.new_key().public_key
-    tenant.new_token("planner", "runtime")
-    tenant.admin.post(f"/v1/keys/{key.id}/revoke")
-    restore.restore()
-    del restore.evidence.events[-2]
-    restore.recover()
-    assert f"key/{key.id}@" not in tenant.served("runtime")

@@ -52,6 +52,8 @@ class Evidence:
     snapshots: list[Snapshot] = field(default_factory=list)  # verified whole
     # An event's head is signed, but after a gap nothing proves its deltas.
     events: list[tuple[Head, Mapping[str, Delta]]] = field(default_factory=list)
+    # The ids of those heads that a retired key signed. It may have leaked, so they prove nothing.
+    doubted: set[str] = field(default_factory=set)
 
     def revocations(self) -> list[Revocation]:
         """From any epoch, so that a second `recover` finds what the first could not reach."""
@@ -76,7 +78,9 @@ class Evidence:
             before, proven = (end.views, end.proven) if end else (ours, ours)
             views = {n: view.apply(deltas.get(n, Delta()).changes()) for n, view in before.items()}
             is_proven = all(view.hash == head.views.get(name) for name, view in views.items())
-            end = LostHistory(head, views, views if is_proven else proven)
+            end = LostHistory(
+                head, views, views if is_proven and head.id not in self.doubted else proven
+            )
         return end
 
     def _records(self, *prefixes: str) -> Iterator[Record]:
@@ -105,6 +109,8 @@ def missing_from(ours: Views, theirs: Views) -> set[str]:
             mine = ours[name].get(record.key)
             if record.key.startswith(ROUTES):  # whose record also changes as it drains or drifts
                 lacks = name == "runtime" and mine is None
+            elif record.key.startswith("key/"):  # whose names are reported as they are narrowed
+                lacks = mine is None
             else:
                 lacks = mine is None or mine.hash != record.hash
             if lacks and (words := describe(record)):
@@ -128,8 +134,6 @@ def describe(record: Record) -> str | None:
                 return f"the token {read(record, CallerRecord).name}"
             case "gateway-token":
                 return f"the gateway {read(record, GatewayRecord).name}"
-            case "policy":
-                return "a change of policy"
     return None
 
 

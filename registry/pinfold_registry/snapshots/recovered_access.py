@@ -1,4 +1,4 @@
-"""After a restore: the policy, keys, gateways and tokens, as the gateways last had them."""
+"""After a restore: the policy, keys, gateways and tokens, by what the gateways last had."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from pinfold.errors import PinfoldError
 from pinfold.formats.api import GatewayRequest, KeySubmission
+from pinfold.formats.canonical import structure
 from pinfold.formats.policy import Policy
 from pinfold.formats.records import (
     GATEWAYS,
@@ -15,13 +16,16 @@ from pinfold.formats.records import (
     GatewayRecord,
     KeyRecord,
     gateway_key,
+    publisher_key,
     read,
     readable,
     revocation_key,
 )
+from pinfold.formats.served import gateways_of
 from pinfold.formats.views import Record, subject_of
 from pinfold_registry.access.gateways import TOKEN_PREFIX, remove_gateway, set_gateway
-from pinfold_registry.access.publishers import add_key
+from pinfold_registry.access.narrowing import common_names, common_policy
+from pinfold_registry.access.publishers import add_key, trusted_keys
 from pinfold_registry.access.tenants import set_policy
 from pinfold_registry.access.tokens import add_token, live_hash
 from pinfold_registry.entries.ledger import open_ledger
@@ -35,31 +39,48 @@ from pinfold_registry.storage.commit import Commit
 from pinfold_registry.storage.tables import audit, tokens
 
 
-def take_back_settings(
-    commit: Commit, ours: Views, lost: LostHistory, revoked: set[str]
-) -> Iterator[str]:
-    """Or a restore would trust again an issuer, a network or a name that had been taken away."""
+def narrow_policy(commit: Commit, theirs: Views, lost: list[str]) -> Iterator[str]:
+    """Or an issuer or a network that was removed would return. Nothing is ever widened."""
+    with suppress(PinfoldError, ValueError):  # nothing proves that an event's policy is one
+        for policy in readable(filter(None, [theirs["gateway"].get(POLICY)]), Policy):
+            before = commit.policy
+            after = set_policy(commit, common_policy(before, policy))
+            for name in Policy.__struct_fields__:
+                if getattr(after, name) != getattr(before, name):
+                    yield f"the narrowing of the policy's {name}"
+                if getattr(after, name) != getattr(policy, name):
+                    lost.append(f"a change of the policy's {name}")
+
+
+def narrow_keys(commit: Commit, theirs: Views, lost: list[str]) -> Iterator[str]:
+    for key in trusted_keys(commit.connection, commit.tenant):
+        for last in readable(
+            filter(None, [theirs["runtime"].get(publisher_key(key.id))]), KeyRecord
+        ):
+            names = common_names(key.names, last.names)
+            if set(names) != set(key.names):
+                try:
+                    submission = structure({"jwk": key.jwk, "names": names}, KeySubmission, "it")
+                    with open_ledger(commit) as ledger:
+                        add_key(ledger, submission)
+                except PinfoldError:  # no name is left, or an approved card rests on one that went
+                    names = tuple(key.names)
+                else:
+                    yield f"the narrowing of the publisher key {key.id}"
+            if set(names) != set(last.names):
+                now, then = ", ".join(names), ", ".join(last.names)
+                lost.append(f"the names of the publisher key {key.id}: now {now}, and last {then}")
+
+
+def move_gateways_again(commit: Commit, ours: Views, lost: LostHistory) -> Iterator[str]:
     later = select(audit.c.subject).filter_by(tenant=commit.tenant)
     newer = set(commit.connection.scalars(later.where(audit.c.at > lost.head.issued_at)))
-
-    policy = lost.proven["gateway"].get(POLICY)
-    if policy and read(policy, Policy) != commit.policy and "policy" not in newer:
-        set_policy(commit, read(policy, Policy))
-        yield str(describe(policy))
-    changed = lost.proven["runtime"].changes_since(ours["runtime"])
-    for record in (Record(key, body) for key, body in changed.items() if body):
-        with suppress(PinfoldError):  # then it is listed as lost
-            if record.key.startswith("key/") and subject_of(record.key) not in newer:
-                key = read(record, KeyRecord)
-                if revocation_key("key", key.id) not in revoked:
-                    with open_ledger(commit) as ledger:
-                        add_key(ledger, KeySubmission(key.jwk, key.names))
-                    yield str(describe(record))
-            elif subject_of(record.key) == GATEWAYS and ours["runtime"].get(record.key):
-                gateway = read(record, GatewayRecord)
-                if f"gateway/{gateway.name}" not in newer:
-                    set_gateway(commit, GatewayRequest(gateway.name, gateway.url, gateway.selector))
-                    yield f"the gateway {gateway.name}"
+    known = {gateway.name: gateway for gateway in gateways_of(ours["runtime"])}
+    for last in gateways_of(lost.proven["runtime"]):
+        if known.get(last.name, last) != last and f"gateway/{last.name}" not in newer:
+            with suppress(PinfoldError):  # then it is listed as lost
+                set_gateway(commit, GatewayRequest(last.name, last.url, last.selector))
+                yield f"the gateway {last.name}"
 
 
 def readmit(commit: Commit, proven: Views, revoked: set[str]) -> Iterator[str]:

@@ -39,9 +39,11 @@ from pinfold_registry.snapshots.evidence import (
 )
 from pinfold_registry.snapshots.history import is_foreign, read_views
 from pinfold_registry.snapshots.recovered_access import (
+    move_gateways_again,
+    narrow_keys,
+    narrow_policy,
     readmit,
     remove_gateways_again,
-    take_back_settings,
 )
 from pinfold_registry.snapshots.roots import (
     add_roots,
@@ -89,9 +91,10 @@ def _recover(commit: Commit, evidence: Evidence) -> Recovered:
     report.lost += _reject_reused_numbers(commit, numbers)
     if lost := evidence.replay(ours, partial(is_foreign, commit.connection)):
         report.taken_back += _withdraw_again(commit, ours, lost)
-        revoked = {revocation.key for revocation in revocations}
-        report.taken_back += take_back_settings(commit, ours, lost, revoked)
-        report.taken_back += readmit(commit, lost.proven, revoked)
+        report.taken_back += narrow_policy(commit, lost.views, report.lost)
+        report.taken_back += narrow_keys(commit, lost.views, report.lost)
+        report.taken_back += move_gateways_again(commit, ours, lost)
+        report.taken_back += readmit(commit, lost.proven, {r.key for r in revocations})
         report.taken_back += remove_gateways_again(commit, ours, lost.views)
         _keep_carriers(commit, lost.views)
         _keep_stops(commit, lost.views)
