@@ -167,6 +167,13 @@ async def test_the_deny_file_is_followed_and_a_broken_one_lifts_nothing(rig, scr
     assert rig.proxy.error is None
 
 
+async def test_an_entry_that_can_match_no_route_is_reported_and_the_others_hold(rig, scripted):
+    await rig.add_route("r", scripted.url)
+    rig.deny_file.write_text("routes:\n  - /mcp/other\n  - r\u00a0\n", encoding="utf-8")
+    assert "'/mcp/other'" in await eventually_async(lambda: rig.proxy.error)
+    assert (await rig.send("/mcp/r", call())).reason == "denied"
+
+
 @pytest.mark.parametrize(
     ("text", "stopped"),
     [

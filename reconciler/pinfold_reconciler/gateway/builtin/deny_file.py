@@ -7,7 +7,12 @@ from pathlib import Path
 import structlog
 
 from pinfold.errors import InvalidInputError
-from pinfold_reconciler.gateway.builtin.core.denials import DENY_BYTES, Denials, parse_denials
+from pinfold_reconciler.gateway.builtin.core.denials import (
+    DENY_BYTES,
+    Denials,
+    misspelt,
+    parse_denials,
+)
 
 INTERVAL = 0.25
 
@@ -33,16 +38,21 @@ class DenyFile:
             try:
                 latest = await self.read()
             except InvalidInputError as error:
-                if str(error) != self.error:
-                    log.error("deny file ignored", error=str(error))
-                self.error = str(error)
+                self._report("deny file ignored", str(error))
                 continue
-            self.error = None
+            slip = misspelt(latest.routes)
+            problem = slip and f"the deny file {self._path}: no route can be named {slip!a}"
+            self._report("an entry of the deny file stops nothing", problem)
             # An editor empties a file before writing it, so lifting a denial takes two readings.
             in_force = latest if latest is previous else latest | previous
             if in_force != held:
                 apply(held := in_force)
             previous = latest
+
+    def _report(self, event: str, error: str | None) -> None:
+        if error and error != self.error:
+            log.error(event, error=error)
+        self.error = error
 
     def _read(self) -> Denials:
         what = f"the deny file {self._path}"

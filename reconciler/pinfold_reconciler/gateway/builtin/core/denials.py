@@ -1,5 +1,8 @@
 """What a deny file says."""
 
+import re
+from functools import lru_cache
+
 from msgspec import Struct
 
 from pinfold.formats.canonical import structure
@@ -9,6 +12,8 @@ from pinfold.formats.limits import MIB
 from pinfold.formats.names import Text
 
 DENY_BYTES = MIB
+
+_ROUTE = re.compile(r"[A-Za-z0-9*][A-Za-z0-9._*-]*(@[0-9*]+)?|sha256:[0-9a-f*]+")
 
 
 class Denials(Struct, frozen=True):
@@ -35,6 +40,13 @@ def parse_denials(data: bytes, what: str) -> Denials:
     return denials
 
 
+@lru_cache(maxsize=1)
+def misspelt(routes: frozenset[str]) -> str | None:
+    """A slip of the pen must not pass for a stop, nor keep the other entries from holding."""
+    return min((name for name in routes if not _ROUTE.fullmatch(name)), default=None)
+
+
 def _listed(names: list[str] | str | None) -> list[str]:
     """`routes: a, b` is one string to YAML, but whoever typed it meant two routes."""
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names or []
+    listed = names.split(",") if isinstance(names, str) else names or []
+    return list(filter(None, map(str.strip, listed)))
