@@ -172,6 +172,9 @@ async def test_only_routes_and_the_mirror_are_public_and_sdks_meet_no_bare_404(
         assert await call_tool(traefik.url, scene.token, "old@1") == (200, True)
         assert await status_of(f"{traefik.url}/metrics", 404)
         headers = {"Authorization": f"Bearer {scene.token}"}
+        # Where a session on the draining version may be, so the proxy must be the one to refuse.
+        async with aiohttp.request("POST", f"{traefik.url}/mcp/old", headers=headers) as response:
+            assert (response.status, response.headers["X-Tag"]) == (404, "yes")
         mirror = f"{traefik.url}/v1/sync"
         async with aiohttp.request("POST", mirror, json={}, headers=headers) as response:
             assert (response.status, response.headers["X-Tag"]) == (200, "yes")

@@ -129,7 +129,8 @@ def encode(config: Config) -> bytes:
 
 
 def _rule(route: BackendRecord) -> str:
-    version = f"((@|%40){_literal(route.version)})" + ("?" if route.drains_until is None else "")
+    # The bare name even for a version that drains, since a session there stays on its version.
+    version = f"((@|%40){_literal(route.version)})?"
     return f"PathRegexp(`^/{route.spec.protocol}/{_literal(route.name)}{version}(/|$)`)"
 
 
