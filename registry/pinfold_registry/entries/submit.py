@@ -1,8 +1,9 @@
 """Submitting entries. To submit the same thing again changes nothing."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import msgspec
@@ -63,7 +64,9 @@ class Publishers:
         if not isinstance(name, str):
             read_card(document)  # says all that is wrong with it
             raise InvalidInputError("the card has no name")
-        keys = [_parsed(*key.jwk.items()) for key in self.keys.values() if permits(key.names, name)]
+        starts = (name[:length] for length in self._lengths)
+        likely = {id: self.keys[id] for start in starts for id in self._by_start.get(start, ())}
+        keys = [_parsed(*key.jwk.items()) for key in likely.values() if permits(key.names, name)]
         if not keys:
             read_card(document)
             raise VerificationError(
@@ -71,6 +74,19 @@ class Publishers:
                 "an admin adds one with `pinfold key add FILE --names PATTERN`"
             )
         return verify_card(document, keys, now=time.time())
+
+    @cached_property
+    def _by_start(self) -> dict[str, list[str]]:
+        """Key ids, by what their patterns begin with, so that no card is tried against them all."""
+        index = defaultdict(list)
+        for key_id, key in self.keys.items():
+            for pattern in key.names:
+                index[pattern.partition("*")[0]].append(key_id)
+        return index
+
+    @cached_property
+    def _lengths(self) -> set[int]:
+        return set(map(len, self._by_start))
 
 
 @lru_cache(maxsize=4_096)
