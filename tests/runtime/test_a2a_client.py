@@ -1,6 +1,7 @@
 import pytest
 from a2a.client import A2AClientError, ClientCallContext
 from a2a.types import Message, Part, Role, SendMessageRequest
+from a2a.utils.errors import A2AError
 from aiohttp import web
 
 from pinfold import InvalidInputError, NotFoundError, RevokedError
@@ -8,7 +9,7 @@ from pinfold.formats.entries import RouteSpec
 from pinfold.testing import records
 from tests.support.agents import Agent
 from tests.support.loopback import answering
-from tests.support.snapshots import Tenant
+from tests.support.snapshots import Tenant, card
 
 CARRIER = records.route_records(
     "trips", RouteSpec(upstream="https://upstream.example", protocol="a2a", agent="planner")
@@ -117,3 +118,19 @@ async def test_an_agent_that_is_too_old_for_the_official_client_is_named(stage):
     await stage.sdk.refresh()
     with pytest.raises(InvalidInputError, match=r"'old' by JSONRPC of A2A 0\.2\.5"):
         await stage.sdk.pin().a2a_client("old")
+
+
+async def test_the_client_speaks_the_version_that_the_route_carries(dev):
+    heard = Listener()
+    async with answering(heard) as url:
+        interfaces = [
+            {"url": f"{url}/{version}", "protocolBinding": "JSONRPC", "protocolVersion": version}
+            for version in ("1.0", "0.3")
+        ]
+        dev.approve(dev.publish(card("planner") | {"supportedInterfaces": interfaces}))
+        dev.approve(dev.add_route("old", f"{url}/0.3", (), protocol="a2a", agent="planner"))
+        async with dev.sdk() as registry, await registry.pin().a2a_client("planner") as client:
+            with pytest.raises(A2AError):
+                await send(client)
+    [(path, headers)] = heard.requests
+    assert (path, headers["A2A-Version"]) == ("/0.3", "0.3")

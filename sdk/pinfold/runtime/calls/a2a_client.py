@@ -18,8 +18,10 @@ HTTP_BINDINGS = ["JSONRPC", "HTTP+JSON"]  # those that a gateway carries
 CARD_PATH = "/.well-known/agent-card.json"
 TIMEOUT = 300.0  # httpx's own five seconds are too few for an agent that thinks
 
+Dialect = tuple[str, str]  # a binding, and a version of A2A
+
 # For each route and card, since the gateway can tell only while it has an approved card.
-_carried: dict[Hashable, set[str]] = {}
+_carried: dict[Hashable, set[Dialect]] = {}
 
 
 async def connect(
@@ -34,13 +36,7 @@ async def connect(
     bindings = config.supported_protocol_bindings or HTTP_BINDINGS
     if route is not None:
         bindings = [binding for binding in bindings if binding in HTTP_BINDINGS]
-        urls = {i.url for i in card.supported_interfaces if i.protocol_binding in HTTP_BINDINGS}
-        if len(urls) > 1:
-            key = (route.digest, card.version, frozenset(urls))
-            carried = _carried[key] = _carried.get(key) or await _ask_gateway(
-                route, admit(), config
-            )
-            bindings = [binding for binding in bindings if binding in carried] or bindings
+        await _keep_carried(card, bindings, route, admit(), config)
         for interface in card.supported_interfaces:
             interface.url = route.url
     if not any(interface.protocol_binding in bindings for interface in card.supported_interfaces):
@@ -60,8 +56,28 @@ async def connect(
         raise InvalidInputError(f"this client cannot reach {card.name!r} by {offered}") from None
 
 
-async def _ask_gateway(route: Route, headers: dict[str, str], config: ClientConfig) -> set[str]:
-    """The bindings at the route's upstream, which only the gateway knows."""
+async def _keep_carried(
+    card: AgentCard,
+    bindings: list[str],
+    route: Route,
+    headers: dict[str, str],
+    config: ClientConfig,
+) -> None:
+    """Of a card's several addresses, a route leads to one."""
+    interfaces = list(card.supported_interfaces)
+    urls = frozenset(i.url for i in interfaces if i.protocol_binding in HTTP_BINDINGS)
+    if len(urls) < 2:
+        return
+    key = (route.digest, card.version, urls)
+    carried = _carried[key] = _carried.get(key) or await _ask_gateway(route, headers, config)
+    kept = [i for i in interfaces if (i.protocol_binding, i.protocol_version) in carried]
+    if any(interface.protocol_binding in bindings for interface in kept):
+        del card.supported_interfaces[:]
+        card.supported_interfaces.extend(kept)
+
+
+async def _ask_gateway(route: Route, headers: dict[str, str], config: ClientConfig) -> set[Dialect]:
+    """What is spoken at the route's upstream, which only the gateway knows."""
     own = config.httpx_client
     async with nullcontext(own) if own else await in_thread(httpx.AsyncClient) as http:
         try:
@@ -69,7 +85,8 @@ async def _ask_gateway(route: Route, headers: dict[str, str], config: ClientConf
         except Exception as error:  # the caller's client may be of httpx or of httpx2
             raise UnavailableError(f"the gateway of route/{route.name} does not answer") from error
     with suppress(ValueError, TypeError, KeyError):
-        return {each["protocolBinding"] for each in answer.json()["supportedInterfaces"]}
+        offered = answer.json()["supportedInterfaces"]
+        return {(each["protocolBinding"], each.get("protocolVersion", "")) for each in offered}
     if answer.status_code >= 500:
         raise UnavailableError(f"the gateway of route/{route.name} answers {answer.status_code}")
     return set()  # a refusal, which the first call will meet and report
