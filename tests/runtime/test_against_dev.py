@@ -1,11 +1,14 @@
 """The SDK against a real registry and gateway."""
 
 import asyncio
+import os
+import subprocess
+import sys
 
 import pytest
 from a2a.types import Message, Part, Role, SendMessageRequest
 
-from pinfold import Registry, RevokedError, TokenRefusedError
+from pinfold import InvalidInputError, Registry, RevokedError, TokenRefusedError
 from pinfold.formats.api import Entry, KeyRevoked, PublisherKey, Token
 from pinfold.formats.cards import sign_card
 from pinfold.formats.keys import generate_key
@@ -91,7 +94,8 @@ async def test_the_client_speaks_the_binding_that_the_route_carries(dev, host):
     with Agent(name) as agent:
         [rpc] = agent.card["supportedInterfaces"]
         rest = rpc | {"url": f"{agent.url}rest", "protocolBinding": "HTTP+JSON"}
-        dev.approve(dev.publish(agent.card | {"supportedInterfaces": [rest, rpc]}))
+        older = rpc | {"url": f"{agent.url}older", "protocolVersion": "0.3"}
+        dev.approve(dev.publish(agent.card | {"supportedInterfaces": [rest, older, rpc]}))
         upstream = agent.url.replace("127.0.0.1", host)
         dev.approve(dev.add_route(name, upstream, (), protocol="a2a", agent=name))
         async with dev.sdk() as registry:
@@ -99,3 +103,36 @@ async def test_the_client_speaks_the_binding_that_the_route_carries(dev, host):
             assert "Two days in Faro" in await ask(run, name, "Faro")
             await asyncio.to_thread(dev.cli, "withdraw", f"agent/{name}", "--wait")
             assert "Two days in Faro" in await ask(run, name, "Faro")
+
+
+def test_a_registry_whose_event_loop_has_ended_gives_no_pins(dev):
+    registry = dev.sdk()
+    asyncio.run(registry.__aenter__())
+    assert not registry.status().ready
+    for call in (registry.resolve("any"), registry.refresh()):
+        with pytest.raises(InvalidInputError, match="event loop has ended"):
+            asyncio.run(call)
+    asyncio.run(registry.__aexit__())
+
+
+FORKING = """
+import asyncio, os
+from pinfold import Registry
+
+async def main():
+    async with Registry.from_env() as registry:
+        if os.fork() == 0:
+            print(registry.status().error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(registry.status().ready)
+
+asyncio.run(main())
+"""
+
+
+def test_a_registry_gives_no_pins_in_a_forked_child(dev):
+    command, env = [sys.executable, "-c", FORKING], os.environ | dev.runtime
+    child, parent = subprocess.check_output(command, env=env, text=True, timeout=60).splitlines()
+    assert "before the process forked" in child
+    assert parent == "True"

@@ -20,6 +20,7 @@ async def test_threads_share_a_registry_that_follows_changes_in_the_background()
             run = registry.restore(registry.pin().narrow(routes=[]).export())
             cards = pool.map(lambda pin: pin.resolve("planner"), [run, registry] * 20)
             assert {card.name for card in cards} == {"planner"}
+            assert run and len(run.toolset()) == 0
             tenant.revoke(served)
             eventually(lambda: registry.status().revision > run.revision)
             with pytest.raises(RevokedError):

@@ -71,6 +71,12 @@ class _Adapter:
     def __iter__(self) -> Iterator[Any]:
         yield from self._target
 
+    def __len__(self) -> int:
+        return len(self._target)
+
+    def __bool__(self) -> bool:
+        return bool(self._target)
+
     def __contains__(self, item: object) -> bool:
         return item in self._target
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from pinfold.errors import NotPermittedError, PinfoldError
+from pinfold.errors import PinfoldError
 from pinfold.formats.snapshot import Snapshot
 
 
@@ -14,7 +14,7 @@ class Feed(Protocol):
     @property
     def token(self) -> str: ...
     @property
-    def refusal(self) -> NotPermittedError | None: ...
+    def refusal(self) -> PinfoldError | None: ...
     @property
     def error(self) -> PinfoldError | None: ...
     @property

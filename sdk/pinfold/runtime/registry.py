@@ -218,7 +218,7 @@ class Registry:
 
     def _out_of_touch(self, detail: str = "") -> PinfoldError:
         error = self._feed.error
-        if isinstance(error, NotPermittedError):
+        if error and (self._feed.refusal or isinstance(error, NotPermittedError)):
             return type(error)(str(error))
         kind = VerificationError if isinstance(error, VerificationError) else UnavailableError
         cache = f" ({self._feed.cache_error})" if detail and self._feed.cache_error else ""

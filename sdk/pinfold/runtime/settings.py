@@ -57,9 +57,9 @@ def urls(given: str | Sequence[str]) -> list[str]:
 
 
 def token(given: str) -> str:
-    if not _BEARER_TOKEN.fullmatch(given := given.strip()):
+    if not _BEARER_TOKEN.fullmatch(given := (given or "").strip()):
         raise InvalidInputError(
-            "PINFOLD_TOKEN is empty, or has a space, a quote or another stray character",
+            "PINFOLD_TOKEN, or `token`, is empty, or has a space, a quote or other stray text",
             ["Copy it again."],
         )
     return given

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Self, TypeVar
+from weakref import WeakSet
 
-from pinfold.errors import InvalidInputError, NotPermittedError, PinfoldError, VerificationError
+from pinfold.errors import InvalidInputError, PinfoldError, VerificationError
 from pinfold.formats.limits import KIB
 from pinfold.formats.seams import check_seam
 from pinfold.formats.snapshot import SDK_VIEWS, Snapshot, Update, ViewName
@@ -69,25 +71,26 @@ class Follower:
         self._start_timeout = start_timeout
         self._cache_answers = self._loaded = self._was_cached = self._open = False
         self._tasks: list[asyncio.Task[None]] = []
+        self._orphaned: InvalidInputError | None = None
 
     @property
     def token(self) -> str:
         return settings.token(self._token() if callable(self._token) else self._token)
 
     @property
-    def refusal(self) -> NotPermittedError | None:
-        """Set from when the token is refused until it is accepted again."""
-        return self._poller.refusal
+    def refusal(self) -> PinfoldError | None:
+        """Why no run may start: the token is refused for now, or nothing follows changes."""
+        return self._orphaned or self._poller.refusal
 
     @property
     def error(self) -> PinfoldError | None:
         """Why we are not in touch with the first URL."""
-        return self._poller.refusal or self._poller.first.error
+        return self.refusal or self._poller.first.error
 
     @property
     def connected(self) -> bool:
         """Whether the first URL answered the last poll."""
-        return self._poller.first.healthy
+        return self._poller.first.healthy and not self._orphaned
 
     @property
     def cache_error(self) -> str | None:
@@ -110,6 +113,8 @@ class Follower:
         self._loop, self._open = asyncio.get_running_loop(), True
         work = [self._keeper.run(), self._watch_cache(), *map(self._follow, self._poller.links)]
         self._tasks = [in_background(each) for each in work]
+        self._tasks[0].add_done_callback(self._notice_end)
+        _followers.add(self)
 
         def polled() -> bool:
             return self._poller.settled(0)
@@ -130,6 +135,8 @@ class Follower:
 
     async def __aexit__(self, *_: object) -> None:
         self._open = False
+        if self._orphaned and asyncio.get_running_loop() is not self._loop:
+            return
         try:
             await self.saved()
         finally:
@@ -171,7 +178,7 @@ class Follower:
 
     def keep(self, snapshot: Snapshot) -> None:
         """Have the cache hold on to a revision, for `recall`. Any thread may call this."""
-        if self._open:
+        if self._open and not self._orphaned:
             self._loop.call_soon_threadsafe(self._keeper.save, snapshot, True)
 
     async def saved(self) -> None:
@@ -199,7 +206,21 @@ class Follower:
         return past
 
     async def _on_our_loop(self, work: Coroutine[None, None, T]) -> T:
+        if self._orphaned:
+            work.close()
+            raise self._orphaned
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    def _notice_end(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():
+            self._orphan("its event loop has ended")
+
+    def _orphan(self, why: str) -> None:
+        """Without its tasks it would look healthy, and never hear of a revocation."""
+        if self._open:
+            self._orphaned = InvalidInputError(
+                f"this Registry follows no changes, because {why}: open one where it is used"
+            )
 
     async def _follow(self, link: Link) -> None:
         # The cache goes first, so that we fetch only what it lacks and accept nothing older.
@@ -254,3 +275,15 @@ class Follower:
                 log.exception("a subscriber to snapshots failed")
         self._signal.notify()
         self._keeper.save(new)
+
+
+_followers: WeakSet[Follower] = WeakSet()
+
+
+def _after_fork() -> None:
+    for follower in _followers:
+        follower._orphan("it was opened before the process forked")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
