@@ -55,6 +55,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_audit_digest", "audit", ["tenant", "digest", "number"], unique=False)
     op.create_table(
+        "contents",
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("words", sa.Text(), nullable=False),
+        sa.Column("body", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "digest", name="pk_contents"),
+    )
+    op.create_table(
         "entries",
         sa.Column("tenant", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
@@ -86,6 +94,9 @@ def upgrade() -> None:
         sa.CheckConstraint(
             "state IN ('pending', 'approved', 'rejected', 'withdrawn', 'revoked')",
             name="ck_entries_state",
+        ),
+        sa.ForeignKeyConstraint(
+            ["tenant", "digest"], ["contents.tenant", "contents.digest"], name="fk_entries_contents"
         ),
         sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name="fk_entries_tenants"),
         sa.PrimaryKeyConstraint("tenant", "digest", name="pk_entries"),
@@ -241,17 +252,6 @@ def upgrade() -> None:
         sa.Column("shard_hashes", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name="fk_views_tenants"),
         sa.PrimaryKeyConstraint("tenant", "name", name="pk_views"),
-    )
-    op.create_table(
-        "contents",
-        sa.Column("tenant", sa.Text(), nullable=False),
-        sa.Column("digest", sa.Text(), nullable=False),
-        sa.Column("words", sa.Text(), nullable=False),
-        sa.Column("body", sa.LargeBinary(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["tenant", "digest"], ["entries.tenant", "entries.digest"], name="fk_contents_entries"
-        ),
-        sa.PrimaryKeyConstraint("tenant", "digest", name="pk_contents"),
     )
     op.create_table(
         "instances",

@@ -134,12 +134,12 @@ class Ledger:
             ]
             connection.execute(_UPDATE_ENTRY, rows)
         if new := [entry for entry in changed if entry.digest in self._new]:
-            connection.execute(_ADD_ENTRY, [asdict(e) | {"tenant": tenant} for e in new])
             rows = [
                 {"tenant": tenant, "digest": digest, "words": words, "body": self._contents[digest]}
                 for digest, words in self._new.items()
             ]
             connection.execute(_ADD_CONTENT, rows)
+            connection.execute(_ADD_ENTRY, [asdict(e) | {"tenant": tenant} for e in new])
         if self._signed_again:
             rows = [
                 {"owner": tenant, "of": d, "body": self._contents[d]} for d in self._signed_again

@@ -166,6 +166,8 @@ entries = Table(
     _required("reworded", JSON),
     Column("drift", Text),
     Column("probe_error", Text),
+    # Not the other way round: on a new database, PostgreSQL would check that by a wrong index.
+    ForeignKeyConstraint(["tenant", "digest"], ["contents.tenant", "contents.digest"]),
     UniqueConstraint("tenant", "number"),
     UniqueConstraint("tenant", "family", "version"),
     Index("ix_entries_kind", "tenant", "kind", "number"),
@@ -196,7 +198,6 @@ contents = Table(
     Column("digest", Text, primary_key=True),
     _required("words", Text),
     _required("body", LargeBinary),
-    ForeignKeyConstraint(["tenant", "digest"], ["entries.tenant", "entries.digest"]),
 )
 
 # Version numbers that were given out in history that a restore lost.
