@@ -135,10 +135,12 @@ def upgrade() -> None:
         ["tenant", "state", "number"],
         unique=False,
         postgresql_where=sa.text(
-            "(drift IS NOT NULL OR probe_error IS NOT NULL OR CAST(suspended AS TEXT) <> '[]')"
+            "(drift IS NOT NULL OR probe_error IS NOT NULL "
+            "OR json_array_length(suspended) BETWEEN 1 AND 1000000)"
         ),
         sqlite_where=sa.text(
-            "(drift IS NOT NULL OR probe_error IS NOT NULL OR CAST(suspended AS TEXT) <> '[]')"
+            "(drift IS NOT NULL OR probe_error IS NOT NULL "
+            "OR json_array_length(suspended) BETWEEN 1 AND 1000000)"
         ),
     )
     op.create_table(

@@ -2,14 +2,14 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, Text, and_, cast, func, select, text
+from sqlalchemy import ColumnElement, Connection, and_, func, or_, select, text
 
 from pinfold.formats.api import Status
 from pinfold_registry.access.gateways import list_gateways
 from pinfold_registry.access.tenants import read_head, tenant_names
 from pinfold_registry.snapshots.roots import trust_root
 from pinfold_registry.storage.database import shaped
-from pinfold_registry.storage.tables import TROUBLED, entries, outbox, tenants
+from pinfold_registry.storage.tables import SUSPENDED, TROUBLED, entries, outbox, tenants
 
 EXPIRING_SECONDS = 7 * 86_400
 
@@ -21,7 +21,7 @@ def read_status(connection: Connection, tenant: str) -> Status:
 
     now, approved = time.time(), entries.c.state == "approved"
     troubled = and_(approved, text(TROUBLED))
-    drifted = entries.c.drift.is_not(None) | (cast(entries.c.suspended, Text) != "[]")
+    drifted = or_(entries.c.drift.is_not(None), text(SUSPENDED))
     unpublished = select(func.count(), func.min(outbox.c.created_at)).where(
         outbox.c.tenant == tenant
     )

@@ -132,8 +132,10 @@ instances = Table(
     ),
 )
 
+# A range, which PostgreSQL takes to be rare. For `> 0` it would expect many, and read every entry.
+SUSPENDED = "json_array_length(suspended) BETWEEN 1 AND 1000000"
 # A query must repeat this word for word to use its index.
-TROUBLED = "(drift IS NOT NULL OR probe_error IS NOT NULL OR CAST(suspended AS TEXT) <> '[]')"
+TROUBLED = f"(drift IS NOT NULL OR probe_error IS NOT NULL OR {SUSPENDED})"
 
 # The columns are explained at `entries.lifecycle.Version`.
 entries = Table(
