@@ -16,6 +16,7 @@ from pinfold.runtime.calls import breaker, channel
 from pinfold.runtime.route import Route
 from pinfold.runtime.toolset import Toolset
 from tests.gateway.builtin.conftest import rig  # noqa: F401
+from tests.gateway.builtin.rig import backend
 from tests.support.mcp_servers import ECHO, REVISIONS, McpServer, definition, scripted_server
 from tests.support.ports import free_port
 from tests.support.waiting import eventually_async
@@ -376,3 +377,24 @@ async def test_infinity_is_not_sent_as_null(server):
         assert not server.calls
         await tools.call("bookings__echo", {"text": "a", "limit": None, "id": uuid4()})
     assert len(server.calls) == 1
+
+
+async def test_a_call_works_as_soon_as_a_gateway_that_was_behind_has_its_route(rig, server):  # noqa: F811
+    record = backend("bookings", server.url, "1")
+    ahead = rig.publisher.snapshot.head.revision + 1
+    url = f"{rig.proxy.url}/mcp/bookings@1"
+    route = Route(
+        name="bookings",
+        version="1",
+        digest=record.digest,
+        revision=ahead,
+        url=url,
+        tools=record.spec.tools,
+    )
+    async with Toolset([route], token=rig.token, check=lambda _: None) as tools:
+        for _ in range(breaker.FAILURES + 1):
+            with pytest.raises(ToolCallError, match="not yet reached") as caught:
+                await tools.call(*HELLO)
+            assert caught.value.retryable
+        await rig.add_route("bookings", server.url)
+        assert (await tools.call(*HELLO)).text == "hello"

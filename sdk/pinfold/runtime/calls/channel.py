@@ -151,5 +151,8 @@ class _Attempt:
 def _is_outage(error: Exception) -> bool:
     """A refusal, or a tool's own error, shows that the route works."""
     if isinstance(error, AnswerError):
+        # A pause would outlast the lag, and so let the control plane fail a call that could work.
+        if error.from_gateway and error.failure and error.failure.data == {"reason": "behind"}:
+            return False
         return error.status >= 500 or (error.failure is None and error.status not in _DENIALS)
     return isinstance(error, errors.UnavailableError | TimeoutError)
