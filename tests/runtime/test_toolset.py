@@ -17,6 +17,7 @@ from pinfold.runtime.route import Route
 from pinfold.runtime.toolset import Toolset
 from tests.gateway.builtin.conftest import rig  # noqa: F401
 from tests.gateway.builtin.rig import backend
+from tests.support.loopback import answering
 from tests.support.mcp_servers import ECHO, REVISIONS, McpServer, definition, scripted_server
 from tests.support.ports import free_port
 from tests.support.waiting import eventually_async
@@ -398,3 +399,27 @@ async def test_a_call_works_as_soon_as_a_gateway_that_was_behind_has_its_route(r
             assert caught.value.retryable
         await rig.add_route("bookings", server.url)
         assert (await tools.call(*HELLO)).text == "hello"
+
+
+async def test_an_error_that_merely_speaks_of_a_session_is_not_retried():
+    calls = []
+
+    async def answer(request, message):
+        if message.get("method") == "initialize":
+            greeting = mcp.result_message(message["id"], {"protocolVersion": LEGACY})
+            return web.Response(body=greeting, headers={mcp.SESSION_HEADER: "1"})
+        if message.get("method") != "tools/call":
+            return web.Response(status=202)
+        calls.append(message)
+        error = mcp.error_message(
+            message["id"], -32000, "paid, but the browser's session id expired"
+        )
+        return web.Response(body=error, status=400)
+
+    async def handle(request):
+        return await answer(request, await request.json() if request.can_read_body else {})
+
+    async with answering(handle) as url, toolset(url) as tools:
+        with pytest.raises(ToolCallError, match="may have run"):
+            await tools.call(*HELLO)
+    assert len(calls) == 1

@@ -250,9 +250,12 @@ def _parse(data: bytes) -> _Message:
 
 
 def _is_session_lost(status: int, message: _Message) -> bool:
-    """The protocol says 404, but the TypeScript SDK's example servers answer 400 and say why."""
+    """The protocol says 404, but the TypeScript SDK's example servers answer 400 and say why.
+
+    Only their very words count, since the call is then sent again.
+    """
     said = message.error.message.lower() if message.error else ""
-    return status == 404 or (status == 400 and "session id" in said)
+    return status == 404 or (status == 400 and said == "bad request: no valid session id provided")
 
 
 def _notification(method: str, params: Json) -> bytes:
