@@ -41,6 +41,7 @@ def test_security_that_a_signature_leaves_out_is_shown_and_needs_a_person(trusti
     assert routine["state"] == "approved"
 
     file = signed_by_an_sdk("lossy", "3", **BEARER)
+    assert "pinfold approve" not in cli("apply", "--dry-run", "-f", file).err
     for command in (["apply", "--dry-run", "-f"], ["publish"]):
         assert "will not get securityRequirements" in cli(*command, file).err
     diff = cli.json("diff", "agent/lossy")

@@ -20,7 +20,7 @@ def typed_ref(entry: Entry | Planned) -> str:
     return shlex.quote(text) if visible(text) == text else str(entry.digest)
 
 
-def advice(submitted: Sequence[Entry | Planned]) -> Iterator[str]:
+def advice(submitted: Sequence[Entry | Planned], *, dry_run: bool = False) -> Iterator[str]:
     """What the submitter of these must know, and what comes next."""
     for entry in submitted:
         if entry.uncovered:
@@ -31,7 +31,7 @@ def advice(submitted: Sequence[Entry | Planned]) -> Iterator[str]:
             yield f"{ref(entry)} stays withdrawn until `pinfold approve {typed_ref(entry)}`."
         elif entry.version and entry.state in ("rejected", "revoked"):
             yield f"{ref(entry)} is {entry.state}, which is final: give the card a new version."
-    match [entry for entry in submitted if entry.state == "pending"]:
+    match [entry for entry in submitted if entry.state == "pending" and not dry_run]:
         case [entry]:
             typed = typed_ref(entry)
             yield f"Review it with `pinfold diff {typed}`, then `pinfold approve {typed}`."

@@ -72,7 +72,9 @@ class Schema:
             return f"the value is not JSON: {error}"
 
     def _is_too_much(self, value: Any, size: int, metered: bool) -> bool:
-        if metered and self._patterns * _count(value) > patterns.METERED_CALLS:
+        # A value has fewer parts than bytes, so most need no counting.
+        most = patterns.METERED_CALLS
+        if metered and self._patterns * size > most and self._patterns * _count(value) > most:
             return True
         # `patternProperties` cannot be metered as it runs.
         if self._breadth_of_names * size > patterns.STEPS:
@@ -80,7 +82,6 @@ class Schema:
             if self._breadth_of_names * names > patterns.STEPS:
                 return True
         steps = CHECK_STEPS - self._patterns * size
-        # A value has fewer parts than bytes, so most need no counting.
         return self._parts * size > steps and self._parts * _count(value) > steps
 
     def _explain(self, value: Any, size: int, metered: bool) -> str:

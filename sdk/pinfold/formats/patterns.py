@@ -14,7 +14,7 @@ import jsonschema_rs
 from pinfold.formats.canonical import Json
 from pinfold.formats.limits import KIB, MIB
 
-STEPS = 100_000_000  # about half a second, at worst
+STEPS = 100_000_000  # a few seconds, for the slowest patterns that we know of
 METERED_CALLS = 2_000_000  # each comes back into Python, even once the steps are spent
 # Look-around and back-references need an engine that is not linear, so it gets little to read.
 BACKTRACKED_TEXT = 16 * KIB

@@ -122,9 +122,7 @@ def _show(applied: Applied) -> None:
     else:
         output.line(f"Applied: {summary}.")
     declared = [item for item in applied.items if item.action != "withdraw"]
-    # A dry run leaves nothing to review.
-    known = [i for i in declared if not applied.dry_run or i.uncovered or i.state != "pending"]
-    for note in words.advice(known):
+    for note in words.advice(declared, dry_run=applied.dry_run):
         output.note(note)
 
 
